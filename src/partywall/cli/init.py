@@ -76,8 +76,8 @@ def _write_from_recording(
     inferred = infer(text, name, typed, key_variables, url)
     save(inferred.toml, path, instead="Name another file with -c")
     lines = [f"Wrote {path}.", *(f"  {line}" for line in inferred.found)]
-    if inferred.doubts:
-        lines += ["To check:", *(f"  - {doubt}" for doubt in inferred.doubts)]
+    if inferred.warnings:
+        lines += ["To check:", *(f"  - {warning}" for warning in inferred.warnings)]
     unset = [variable for variable in inferred.variables if not os.environ.get(variable)]
     export = f"export {', '.join(unset)}, " if unset else ""
     lines.append(f"Next, {export}see one exchange with `partywall try`, and run `partywall audit`.")

@@ -1,9 +1,11 @@
 """Keys come from variables or files, never from the configuration itself."""
 
+import base64
+import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
@@ -45,3 +47,12 @@ def _clean(value: str, where: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise InputError(f"{where} holds a line break or a character that is not ASCII.", "Copy the value again.")
     return value
+
+
+def token_claims(token: str) -> dict[str, Any]:
+    """Return what a JSON Web Token says of its user, without checking its signature. Any other text says nothing."""
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==="))
+    except (IndexError, ValueError):
+        return {}
+    return claims if isinstance(claims, dict) else {}

@@ -153,7 +153,7 @@ def test_a_form_that_was_exported_as_fields_with_a_reply_in_base64():
 def test_a_route_that_deletes_everything_is_never_replayed():
     tables, inferred = written(*chat(lambda text: {"thread_id": THREAD}), call("DELETE /threads"))
     assert "cleanup" not in tables["app"]
-    assert any("DELETE /threads is left out" in doubt for doubt in inferred.doubts)
+    assert any("DELETE /threads is left out" in warning for warning in inferred.warnings)
 
 
 def test_a_stored_note_and_its_search_are_told_from_a_chat():

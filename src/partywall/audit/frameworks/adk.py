@@ -1,12 +1,10 @@
 """Recognise the server of Google's Agent Development Kit."""
 
-import base64
-import json
 import uuid
-from contextlib import suppress
 
 from partywall.audit.frameworks.recognition import Recognition, flows, pick
 from partywall.audit.frameworks.site import Site, User
+from partywall.config.secrets import token_claims
 from partywall.errors import InputError
 
 _ARTIFACTS = "/apps/{app_name}/users/{user_id}/sessions/{session_id}/artifacts"
@@ -43,7 +41,4 @@ async def _user_id(site: Site, user: User, agent: str) -> str:
 
 
 def _claimed_names(token: str) -> list[str]:
-    with suppress(ValueError, IndexError, AttributeError):
-        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-        return [name for name in map(claims.get, _NAME_CLAIMS) if name and isinstance(name, str)]
-    return []
+    return [name for name in map(token_claims(token).get, _NAME_CLAIMS) if name and isinstance(name, str)]

@@ -18,10 +18,10 @@ from partywall.workflows.har.entries import MAX_REQUESTS, Recorded, origin_of
 from partywall.workflows.har.frameworks import (
     add_known_routes,
     api_of,
+    app_with_own_protocol,
+    browser_only_app,
     draft_for,
     draft_for_browser,
-    page_only_app,
-    whole_app,
 )
 from partywall.workflows.har.inference import infer_flow
 from partywall.workflows.har.users import identities
@@ -35,7 +35,7 @@ MAX_BYTES = 100_000_000
 class Inferred:
     toml: str
     found: list[str]
-    doubts: list[str]
+    warnings: list[str]
     variables: list[str]
     """The variables that the configuration reads."""
 
@@ -79,26 +79,26 @@ def _entries(text: str, name: str) -> list[Recorded]:
 
 def _infer(entries: list[Recorded], typed: Sequence[str], key_variables: Sequence[str], origin: str | None) -> Inferred:
     keys = {name: os.environ.get(name, "").strip() or None for name in key_variables}
-    if known := whole_app(entries, origin):
+    if known := app_with_own_protocol(entries, origin):
         visit = own_requests(entries, origin_of(known.url))
         draft = draft_for(known, visit, credentials := RecordedKeys(visit, keys))
-    elif known := page_only_app(entries, origin, typed):
+    elif known := browser_only_app(entries, origin, typed):
         visit = own_requests(entries, origin_of(known.url))
         draft = draft_for_browser(known, visit, credentials := RecordedKeys(visit, keys))
     else:
         visit = read_visit(entries, typed, origin)
         draft = infer_flow(visit, credentials := RecordedKeys(visit, keys))
-        if known := (visit.turns and api_of(visit.pair[1].carrier)) or None:
+        if known := api_of(visit.pair[1].carrier) if visit.turns else None:
             add_known_routes(known, draft)
     remove_credentials(draft, credentials)
     users = identities(visit, draft, credentials)
     redactor = Redactor(credentials.recorded())
-    draft.doubts = redactor.tree(draft.doubts)
+    draft.warnings = redactor.tree(draft.warnings)
     recognised = [f"The app is built on {known.framework}."] if known else []
     heading = " ".join(["Written from a recorded visit.", *recognised, "`partywall try` tests it."])
-    toml = write_toml({"url": visit.origin}, draft, users, heading)
+    toml = write_toml(visit.origin, draft, users, heading)
     found = redactor.tree([f"{step.phase}: {step.entry.label}" for phase in PHASES for step in draft.in_phase(phase)])
-    return Inferred(toml, recognised + found, draft.doubts, [name for user in users for name in _variables(user)])
+    return Inferred(toml, recognised + found, draft.warnings, [name for user in users for name in _variables(user)])
 
 
 def _variables(user: dict[str, Any]) -> list[str]:

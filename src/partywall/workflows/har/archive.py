@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic.alias_generators import to_camel
 
 from partywall.errors import InputError
-from partywall.workflows.har import words
-from partywall.workflows.har.entries import Recorded, SentFile, name_at, parse_body, parse_json
+from partywall.workflows.har.entries import Recorded
 from partywall.workflows.har.frames import RecordedFrame, socket_entries, spell_event
+from partywall.workflows.har.locations import is_id_at
+from partywall.workflows.har.request_bodies import SentFile, parse_body, parse_json
 
 _EXPORT = "Export it again from the Network panel of the browser's developer tools."
 
@@ -96,7 +97,7 @@ def read_archive(text: str, name: str) -> list[Recorded]:
     entries = socket_entries(sorted(entries, key=lambda entry: entry.started))
     _follow_redirects(entries)
     made = (field for entry in entries if entry.method != "GET" for field in entry.fields)
-    issued = frozenset(str(value) for at, value in made if words.split(name_at(at)) & words.ID and len(str(value)) > 4)
+    issued = frozenset(str(value) for at, value in made if is_id_at(at) and len(str(value)) > 4)
     for entry in entries:
         entry.issued = issued
     return entries

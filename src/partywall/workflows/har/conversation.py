@@ -3,7 +3,7 @@
 import re
 
 from partywall.workflows.har import words
-from partywall.workflows.har.entries import Recorded, SentValue, at_same_place
+from partywall.workflows.har.entries import Parameter, Recorded, at_same_place
 from partywall.workflows.har.sources import trace
 from partywall.workflows.har.visit import RecordedVisit, has_password, holds
 
@@ -19,43 +19,46 @@ def is_built_in(value: object, visit: RecordedVisit) -> bool:
     return any(f"{quote}{value}{quote}" in asset.text for asset in visit.assets for quote in "\"'`")
 
 
-def conversation_slot(
+def conversation_param(
     visit: RecordedVisit, entries: list[Recorded], key: str | None = None
-) -> tuple[Recorded, SentValue] | None:
+) -> tuple[Recorded, Parameter] | None:
     """`entries` are the requests that a message needs. A constant id stays as it is, since that is a fault to find."""
-    slots = [
-        (entry, slot) for entry in entries for slot in entry.slots if slot.value != key and _could_be_id(slot, visit)
+    params = [
+        (entry, param)
+        for entry in entries
+        for param in entry.params
+        if param.value != key and _could_be_id(param, visit)
     ]
-    ranked = [(_rank(entry, slot, visit), -number) for number, (entry, slot) in enumerate(slots)]
+    ranked = [(_rank(entry, param, visit), -number) for number, (entry, param) in enumerate(params)]
     rank, number = max(ranked, default=(0, 0))
-    return slots[-number] if rank > 0 else None
+    return params[-number] if rank > 0 else None
 
 
-def _could_be_id(slot: SentValue, visit: RecordedVisit) -> bool:
-    text = str(slot.value)
-    if words.is_secret(slot.name, slot.value) and not is_named_conversation(slot.name):
+def _could_be_id(param: Parameter, visit: RecordedVisit) -> bool:
+    text = str(param.value)
+    if words.is_secret(param.name, param.value) and not is_named_conversation(param.name):
         return False
     plain = visit.entries[0].is_id(text) or words.time_format(text)
-    is_id = plain or (slot.location[0] != "path" and re.search(r"\d|^[a-z]{10,13}$", text))
+    is_id = plain or (param.location[0] != "path" and re.search(r"\d|^[a-z]{10,13}$", text))
     return bool(is_id) and " " not in text and not (len(text) > 3 and is_built_in(text, visit))
 
 
-def _rank(entry: Recorded, slot: SentValue, visit: RecordedVisit) -> int:
-    named, text = words.split(slot.name), str(slot.value)
-    source = trace(slot, visit.entries[: entry.index])
+def _rank(entry: Recorded, param: Parameter, visit: RecordedVisit) -> int:
+    named, text = words.split(param.name), str(param.value)
+    source = trace(param, visit.entries[: entry.index])
     if source and (has_password(source.entry) or source.entry.route_words & (words.SIGN_IN | {"me"})):
         return 0
     first, later = visit.pair
     steady = first is later or entry.index <= first.carrier.index or holds(first.carrier.sent, text)
-    steady = steady or at_same_place(slot, visit.twin(entry)) == slot.value
+    steady = steady or at_same_place(param, visit.counterpart(entry)) == param.value
     in_message = entry is later.carrier
-    if is_named_conversation(slot.name):
+    if is_named_conversation(param.name):
         return (6 if named & words.CONVERSATION else 4) + in_message if steady or in_message or source else 0
     if named & (words.USER | words.SHARED) or not (named & words.ID or source) or "jsonrpc" in str(entry.body)[:200]:
         return 0
     if source and source.words & (words.CONVERSATION | words.SESSION) and source.entry.method != "GET":
         given_first = source.entry is first.carrier and source.entry is not entry
-        lasts = slot.location[0] == "path" or holds(entry.text, text) or first.carrier.route != entry.route
+        lasts = param.location[0] == "path" or holds(entry.text, text) or first.carrier.route != entry.route
         return 3 if steady or (given_first and lasts and not named & (words.PER_MESSAGE | {"parent"})) else 0
-    top_level = len(slot.location) == 2
-    return 2 if steady and top_level and (named <= words.ID or slot.location[0] == "path") else 0
+    top_level = len(param.location) == 2
+    return 2 if steady and top_level and (named <= words.ID or param.location[0] == "path") else 0

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from partywall.workflows.har import words
 from partywall.workflows.har.draft import FlowDraft, Placeholder
-from partywall.workflows.har.entries import Recorded, SentValue, leaves, name_at
+from partywall.workflows.har.entries import Parameter, Recorded
+from partywall.workflows.har.locations import leaves, map_leaves, name_at
 from partywall.workflows.har.sources import ValueSource, sources_in
 from partywall.workflows.har.visit import RecordedVisit, has_password
 
@@ -32,14 +33,14 @@ class RecordedKeys:
         """A key replaces a sign-in by name and password, unless the key is that password."""
         if not (self.keys and has_password(entry)):
             return True
-        return not any(map(is_login_name, entry.slots)) or bool(self.key and self.key in entry.sent)
+        return not any(map(is_login_name, entry.params)) or bool(self.key and self.key in entry.sent)
 
     def issues_token(self, source: ValueSource, token: str) -> bool:
         """Whether every user gets a bearer token from this reply, rather than bringing one."""
         if token == self.key or not self.can_replay(source.entry):
             return False
-        own = [slot for slot in source.entry.slots if words.is_secret(slot.name, slot.value)]
-        exchanged = any(not words.is_csrf(slot.name) for slot in own)
+        own = [param for param in source.entry.params if words.is_secret(param.name, param.value)]
+        exchanged = any(not words.is_csrf(param.name) for param in own)
         sanitised = not self._visit.shows_credentials and not source.entry.is_page
         return not self.keys or exchanged or sanitised or self.key is not None
 
@@ -68,37 +69,31 @@ class RecordedKeys:
         for entry in self._visit.entries:
             cookies = [*entry.cookies.items(), *entry.cookies_set.items()]
             yield from (value for name, value in cookies if _SESSION_COOKIE.search(name) and len(value) >= 16)
-            for slot in entry.slots:
-                if words.is_secret(slot.name, slot.value):
-                    yield slot.value.rpartition(" ")[2] if slot.location[0] == "header" else slot.value
+            for param in entry.params:
+                if words.is_secret(param.name, param.value):
+                    yield param.value.rpartition(" ")[2] if param.location[0] == "header" else param.value
 
 
 def remove_credentials(draft: FlowDraft, credentials: RecordedKeys) -> None:
-    """The last guard: a credential that is still spelled out, under any name, becomes a value that each user gives."""
+    """Turn each credential that is still spelled out, under any name, into a value that each user gives."""
+    tables = [draft.settings, *(part for step in draft.steps for part in (step.request, step.captures, step.settings))]
     for secret in sorted({each for each in credentials.recorded() if len(each) >= 8}, key=len, reverse=True):
-        tables = [
-            draft.settings,
-            *(part for step in draft.steps for part in (step.request, step.captures, step.settings)),
-        ]
         for spelling in dict.fromkeys([secret, quote(secret, safe="")]):
             if any(spelling in str(value) for _, value in leaves(tables)):
                 name = "api_key" if secret == credentials.key else draft.names.get(secret)
                 if name is None:
                     draft.user_secrets.append(name := draft.new_name("secret"))
-                _replace_inside(tables, spelling, Placeholder.of(name))
+                for table in filter(None, tables):
+                    _replace_inside(table, spelling, Placeholder.of(name))
         for name in [name for name, value in draft.user_values.items() if secret in str(value)]:
             del draft.user_values[name]
             draft.user_secrets.append(name)
 
 
-def _replace_inside(container: Any, old: str, new: str) -> None:
-    for key in list(container) if isinstance(container, dict) else range(len(container)):
-        if isinstance(container[key], str):
-            container[key] = container[key].replace(old, new)
-        elif isinstance(container[key], dict | list):
-            _replace_inside(container[key], old, new)
+def _replace_inside(table: dict[str, Any], old: str, new: str) -> None:
+    table |= map_leaves(table, lambda _, value: value.replace(old, new) if isinstance(value, str) else value)
 
 
-def is_login_name(slot: SentValue) -> bool:
-    named = words.split(slot.name) & _LOGIN_NAMES
-    return bool(named) and slot.location[0] == "body" and not words.is_password(slot.name)
+def is_login_name(param: Parameter) -> bool:
+    named = words.split(param.name) & _LOGIN_NAMES
+    return bool(named) and param.location[0] == "body" and not words.is_password(param.name)

@@ -8,7 +8,8 @@ from urllib.parse import quote, urlencode
 
 from partywall.errors import InputError
 from partywall.workflows.har import words
-from partywall.workflows.har.entries import Recorded, SentFile, parse_body, parse_json
+from partywall.workflows.har.entries import Recorded
+from partywall.workflows.har.request_bodies import SentFile, parse_body, parse_json
 
 COMMAND = re.compile(r"(?:\A|[\n;&])\s*(?:\$ )?curl(?:\.exe)?\s")
 _COPY = 'Copy it again with "Copy as cURL" in the Network panel.'

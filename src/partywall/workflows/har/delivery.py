@@ -5,14 +5,8 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from partywall.workflows.har import words
-from partywall.workflows.har.answer_text import (
-    ANY_END,
-    FoundAnswer,
-    end_of_poll,
-    end_of_stream,
-    find_answer,
-    is_pending,
-)
+from partywall.workflows.har.answer_text import FoundAnswer, find_answer
+from partywall.workflows.har.completion import ANY_END, end_of_poll, end_of_stream, is_pending
 from partywall.workflows.har.entries import Recorded
 from partywall.workflows.har.visit import RecordedVisit, TypedText, holds, is_background
 
@@ -37,9 +31,9 @@ def find_delivery(visit: RecordedVisit, turn: TypedText) -> Delivery:
     carrier = turn.carrier
     if carrier.socket:
         frames = [carrier, *(each for each in turn.after if each.socket is carrier.socket)]
-        heard = _joined(frames)
-        if answer := find_answer(heard, turn.text):
-            return Delivery(carrier, answer, _wait_on(heard, answer, 1))
+        received = _joined(frames)
+        if answer := find_answer(received, turn.text):
+            return Delivery(carrier, answer, _wait_on(received, answer, 1))
     own = find_answer(carrier, turn.text)
     # An EventSource is closed by the page, so the server may leave it open.
     is_event_source = carrier.method == "GET" and carrier.is_stream
@@ -62,17 +56,17 @@ def find_delivery(visit: RecordedVisit, turn: TypedText) -> Delivery:
             delivery.leading = [each for each in between if each.method != "GET" and not each.socket]
             delivery.listeners = listeners
             return delivery
-    if listeners and not (own and own.score >= 4 and not is_pending(carrier)):
+    if listeners and not (own and own.is_likely and not is_pending(carrier)):
         return Delivery(listeners[-1], None, _wait_on(listeners[-1], None, 1), listeners=listeners)
     waiting = _wait_on(carrier, None, 1) if carrier.socket or is_event_source else {}
     return Delivery(carrier, None if is_pending(carrier) else own, waiting)
 
 
 def _is_complete(answer: FoundAnswer, turn: TypedText, visit: RecordedVisit) -> bool:
-    """A reply that says the same to every message is a receipt."""
+    """A reply that says the same to every message is only an acknowledgement."""
     others = [find_answer(other.carrier, other.text) for other in visit.turns if other.text != turn.text]
     repeats = not answer.named and any(other and other.text == answer.text for other in others)
-    return answer.score >= 4 and not is_pending(turn.carrier) and not (repeats and len(turn.carrier.events) <= 1)
+    return answer.is_likely and not is_pending(turn.carrier) and not (repeats and len(turn.carrier.events) <= 1)
 
 
 def _follows_from(entry: Recorded, turn: TypedText, visit: RecordedVisit) -> bool:
@@ -81,7 +75,7 @@ def _follows_from(entry: Recorded, turn: TypedText, visit: RecordedVisit) -> boo
         return not entry.socket
     given = f"{turn.carrier.text} {turn.carrier.reply_headers.get('location', '')} {turn.carrier.final_url}"
     asked = " ".join(other.carrier.sent for other in visit.turns)
-    ids = (str(slot.value) for slot in entry.slots if entry.is_id(slot.value))
+    ids = (str(param.value) for param in entry.params if entry.is_id(param.value))
     return any(holds(given, value) and not holds(asked, value) for value in ids)
 
 
@@ -98,16 +92,16 @@ def _listeners(visit: RecordedVisit, turn: TypedText) -> list[Recorded]:
 def _on_stream(entry: Recorded, visit: RecordedVisit, turn: TypedText) -> Delivery | None:
     if entry.socket:
         return None
-    heard = _joined([entry, *(each for each in visit.entries if each.socket is entry)])
-    answer = find_answer(heard, turn.text)
+    received = _joined([entry, *(each for each in visit.entries if each.socket is entry)])
+    answer = find_answer(received, turn.text)
     reopened = next((each.index for each in visit.entries[entry.index + 1 :] if each.route == entry.route), 10**9)
     messages = sum(entry.index < each.carrier.index < reopened for each in visit.turns)
-    return Delivery(entry, answer, _wait_on(heard, answer, messages if entry.index < turn.carrier.index else 1))
+    return Delivery(entry, answer, _wait_on(received, answer, messages if entry.index < turn.carrier.index else 1))
 
 
 def _by_request(entry: Recorded, after: list[Recorded], turn: TypedText) -> Delivery | None:
     polls = [each for each in after if each.route == entry.route]
-    answers = [(each, answer) for each in polls if (answer := find_answer(each, turn.text)) and answer.score >= 4]
+    answers = [(each, answer) for each in polls if (answer := find_answer(each, turn.text)) and answer.is_likely]
     if not answers:
         return None
     final, answer = max(reversed(answers), key=lambda pair: (not is_pending(pair[0]), pair[1].score))

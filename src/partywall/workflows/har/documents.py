@@ -1,11 +1,12 @@
 """Lay out the steps that store, find and delete documents."""
 
-from collections.abc import Callable
 from typing import Any
 
 from partywall.workflows.har import words
 from partywall.workflows.har.draft import DraftStep, FlowDraft, Placeholder
-from partywall.workflows.har.entries import Location, Recorded, SentFile, SentValue, fold, json_path_of, name_at
+from partywall.workflows.har.entries import Parameter, Recorded, fold
+from partywall.workflows.har.locations import Location, is_id_at, json_path_of, map_leaves, name_at
+from partywall.workflows.har.request_bodies import SentFile
 from partywall.workflows.har.requests import RequestWriter
 from partywall.workflows.har.routes import add_route, deletes, query_of, reads
 from partywall.workflows.har.uploads import restore_body
@@ -29,7 +30,7 @@ def find_store(visit: RecordedVisit) -> Recorded | None:
 
 
 def _sends_a_file_as_json(entry: Recorded) -> bool:
-    named = [words.split(slot.name) for slot in entry.slots if slot.location[0] == "body"]
+    named = [words.split(param.name) for param in entry.params_in("body")]
     has_name = any(each in ({"filename"}, {"file", "name"}, {"name"}, {"title"}) for each in named)
     return bool(entry.route_words & words.DOCUMENT and has_name and any(each & _CONTENT_NAMES for each in named))
 
@@ -37,14 +38,14 @@ def _sends_a_file_as_json(entry: Recorded) -> bool:
 def add_store(store: Recorded, visit: RecordedVisit, draft: FlowDraft) -> None:
     typed = [note.text for note in visit.notes]
     restore_body(store, visit, draft)
-    files = [slot.value for slot in store.slots if isinstance(slot.value, SentFile)]
+    files = [param.value for param in store.params if isinstance(param.value, SentFile)]
     if files and files[0].filename.lower().endswith(".pdf"):
         draft.settings["documents"] = {"formats": ["pdf"]}
     store.body = store.body if is_raw_upload(store) else _with_content(store, typed)
     draft.add(store, "documents.store")
     made = _ids_made_by(store)
     for entry in visit.entries[store.index + 1 :]:
-        follows = entry.method == "POST" and any(str(slot.value) in made for slot in entry.slots)
+        follows = entry.method == "POST" and any(str(param.value) in made for param in entry.params)
         typed_into = any(each.carrier is entry for each in [*visit.turns, *visit.searches])
         if follows and not (typed_into or deletes(entry) or _only_reads(entry) or entry.failed or draft.step_of(entry)):
             draft.add(entry, "documents.store")
@@ -59,18 +60,21 @@ def _add_look_up(store: Recorded, visit: RecordedVisit, draft: FlowDraft) -> Non
     ):
         users = (each for each in later if each.index > listing.index and _is_about_documents(each, store))
         used = [
-            slot for each in users for slot in each.slots if slot.location[0] != "header" and each.is_id(slot.value)
+            param
+            for each in users
+            for param in each.params
+            if param.location[0] != "header" and each.is_id(param.value)
         ]
-        if any(str(slot.value) in _ids_made_by(store) and not words.split(slot.name) & _JOBS for slot in used):
+        if any(str(param.value) in _ids_made_by(store) and not words.split(param.name) & _JOBS for param in used):
             return
         for at, value in listing.fields:
-            slots = [slot for slot in used if str(slot.value) == str(value)]
-            is_item = len(at) > 1 and isinstance(at[-2], int) and _is_an_id(at)
-            if slots and is_item and (named := _name_beside(at, listing)):
+            params = [param for param in used if str(param.value) == str(value)]
+            is_item = len(at) > 1 and isinstance(at[-2], int) and is_id_at(at)
+            if params and is_item and (named := _name_beside(at, listing)):
                 items, field, name = json_path_of(at[:-2]), *named
                 step = draft.add(listing, "documents.store", until={f"{items}[*].{field}": name})
                 step.captures[id_name := draft.new_name("document")] = f"{items}[?(@.{field} == '{name}')].{at[-1]}"
-                draft.names |= {name_key(slot): id_name for slot in slots}
+                draft.names |= {name_key(param): id_name for param in params}
                 return
 
 
@@ -86,7 +90,7 @@ def _name_beside(id_at: Location, listing: Recorded) -> tuple[str, str] | None:
 def add_document_routes(store: Recorded, visit: RecordedVisit, draft: FlowDraft, writer: RequestWriter) -> None:
     look_ups = [step for step in draft.in_phase("documents.store") if "until" in step.settings]
     used = {step.entry.route for step in draft.steps if step.phase != "login" and step not in look_ups}
-    listed = {str(value) for step in look_ups for at, value in step.entry.fields if _is_an_id(at)}
+    listed = {str(value) for step in look_ups for at, value in step.entry.fields if is_id_at(at)}
     made = _ids_made_by(store) | listed
     # One route may list without a query, and search with one.
     seen: set[tuple[str, str]] = set()
@@ -106,15 +110,15 @@ def add_document_routes(store: Recorded, visit: RecordedVisit, draft: FlowDraft,
             step.settings["optional"] = True
     _capture_id(store, draft)
     if not any(draft.in_phase(f"documents.{name}") for name in ("search", "list", "fetch")) and not visit.turns:
-        draft.doubt("The visit never finds its document again. Search for it while recording.")
+        draft.warn("The visit never finds its document again. Search for it while recording.")
     if not draft.in_phase("documents.delete"):
-        draft.doubt("The visit deletes no document, so those of the audit stay. Delete yours while recording.")
+        draft.warn("The visit deletes no document, so those of the audit stay. Delete yours while recording.")
 
 
 def _capture_id(store: Recorded, draft: FlowDraft) -> None:
     """Even where no route takes the document's id, it may be all that a list or a search shows."""
     step = draft.add(store, "documents.store")
-    ids = [at for at, value in store.fields if _is_an_id(at) and words.is_random(value)]
+    ids = [at for at, value in store.fields if is_id_at(at) and words.is_random(value)]
     if ids and not step.captures:
         step.captures[draft.new_name("document")] = {"from": json_path_of(ids[0]), "optional": True}
 
@@ -127,16 +131,12 @@ def _shows_no_document(entry: Recorded) -> bool:
 
 def _only_reads(entry: Recorded) -> bool:
     """A POST that asks for one page is a list, whatever its route is called."""
-    paged = any(words.split(slot.name) & _PAGING and isinstance(slot.value, int) for slot in entry.slots)
+    paged = any(words.split(param.name) & _PAGING and isinstance(param.value, int) for param in entry.params)
     return reads(entry) or (entry.method == "POST" and paged and "[" in entry.text and not is_upload(entry))
 
 
 def _is_about_documents(entry: Recorded, store: Recorded) -> bool:
     return bool(entry.route_words & words.DOCUMENT) or entry.path.startswith(store.path)
-
-
-def _is_an_id(at: Location) -> bool:
-    return bool(words.split(name_at(at)) & words.ID)
 
 
 def _purpose(entry: Recorded, store: Recorded, made: set[str], visit: RecordedVisit) -> str | None:
@@ -147,7 +147,7 @@ def _purpose(entry: Recorded, store: Recorded, made: set[str], visit: RecordedVi
         return None
     if query_of(entry, visit) and (named & words.SEARCH or about_documents):
         return "search"
-    takes_id = any(str(slot.value) in made for slot in entry.slots if slot.location[0] != "header")
+    takes_id = any(str(param.value) in made for param in entry.params if param.location[0] != "header")
     if deletes(entry):
         return "delete" if about_documents or takes_id else None
     if entry.method in ("PUT", "PATCH"):
@@ -171,43 +171,37 @@ def _keep_if_ours(step: DraftStep, draft: FlowDraft) -> None:
         step.phase = "documents.delete_collection"
     else:
         draft.steps.remove(step)
-        draft.doubt(f"{step.entry.label} is left out, since it does not name the document that the visit stored.")
+        draft.warn(f"{step.entry.label} is left out, since it does not name the document that the visit stored.")
 
 
 def _ids_made_by(store: Recorded) -> set[str]:
     ids = {str(value) for at, value in store.fields if words.split(name_at(at)) & (words.ID | {"filename"})}
     ids |= {store.reply_headers["location"].rpartition("/")[2]} if "location" in store.reply_headers else set()
-    return ids - {str(slot.value) for slot in store.slots if slot.location[0] == "path"}
+    return ids - {str(param.value) for param in store.params_in("path")}
 
 
 def _with_content(entry: Recorded, typed: list[str]) -> Any:
     """Put the test document's text and names where the recorded one had its own."""
-    texts = [slot for slot in entry.slots if slot.location[0] == "body" and isinstance(slot.value, str)]
-    has_file = any(isinstance(slot.value, SentFile) for slot in entry.slots) or (
+    texts = [param for param in entry.params_in("body") if isinstance(param.value, str)]
+    has_file = any(isinstance(param.value, SentFile) for param in entry.params) or (
         entry.encoding == "multipart" and not texts
     )
 
-    def likeness(slot: SentValue) -> tuple[bool, bool, int]:
-        named = words.split(slot.name)
-        return bool(named & _CONTENT_NAMES and "type" not in named), fold(slot.value) in typed, len(slot.value)
+    def likeness(param: Parameter) -> tuple[bool, bool, int]:
+        named = words.split(param.name)
+        return bool(named & _CONTENT_NAMES and "type" not in named), fold(param.value) in typed, len(param.value)
 
     content = None if has_file else max(texts, key=likeness, default=None)
 
-    def mark(slot: SentValue) -> Any:
-        named = words.split(slot.name)
-        if slot is content:
-            is_encoded = "base" in named or (len(slot.value) > 24 and " " not in slot.value and slot.value not in typed)
+    def template(param: Parameter) -> Any:
+        named = words.split(param.name)
+        if param is content:
+            is_encoded = "base" in named or (
+                len(param.value) > 24 and " " not in param.value and param.value not in typed
+            )
             return Placeholder.of("base64" if is_encoded else "text")
-        if "filename" in named or {"file", "name"} <= named or (named == {"name"} and "." in slot.value[-5:]):
+        if "filename" in named or {"file", "name"} <= named or (named == {"name"} and "." in param.value[-5:]):
             return Placeholder.of("filename")
-        return Placeholder.of("title") if named and named <= _TITLE_NAMES else slot.value
+        return Placeholder.of("title") if named and named <= _TITLE_NAMES else param.value
 
-    return _rebuilt(entry.body, ("body",), {slot.location: mark(slot) for slot in texts}.get)
-
-
-def _rebuilt(value: Any, at: tuple[Any, ...], replacement: Callable[[Any, Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _rebuilt(item, (*at, key), replacement) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rebuilt(item, (*at, number), replacement) for number, item in enumerate(value)]
-    return replacement(at, value)
+    return map_leaves(entry.body, {param.location: template(param) for param in texts}.get, ("body",))

@@ -31,7 +31,8 @@ class DraftStep:
     phase: str
     turn: TypedText | None = None
     """The typed text that this request was sent for."""
-    twin: Recorded | None = None
+    counterpart: Recorded | None = None
+    """The request that did the same for the first message."""
     request: dict[str, Any] | None = None
     """Its address, headers and body, once their values have been traced."""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -58,22 +59,28 @@ class FlowDraft:
     user_secrets: list[str] = field(default_factory=list)
     """Values that each user supplies in a variable."""
     needs_key: bool = False
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What the operator should check."""
     _taken: set[str] = field(default_factory=set)
 
     def add(
-        self, entry: Recorded, phase: str, turn: TypedText | None = None, twin: Recorded | None = None, **settings: Any
+        self,
+        entry: Recorded,
+        phase: str,
+        turn: TypedText | None = None,
+        counterpart: Recorded | None = None,
+        **settings: Any,
     ) -> DraftStep:
         step = next((each for each in self.steps if each.entry is entry and each.phase == phase), None)
         if step is None:
-            step = DraftStep(entry, phase, turn, twin)
+            step = DraftStep(entry, phase, turn, counterpart)
             self.steps.append(step)
         step.settings |= settings
         return step
 
     def step_of(self, entry: Recorded) -> DraftStep | None:
         own = (step for step in self.steps if step.entry is entry)
-        return next(own, None) or next((step for step in self.steps if step.twin is entry), None)
+        return next(own, None) or next((step for step in self.steps if step.counterpart is entry), None)
 
     def in_phase(self, phase: str) -> list[DraftStep]:
         return sorted((step for step in self.steps if step.phase == phase), key=lambda step: step.entry.index)
@@ -86,6 +93,6 @@ class FlowDraft:
         self._taken.add(name)
         return name
 
-    def doubt(self, text: str) -> None:
-        if text not in self.doubts:
-            self.doubts.append(text)
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)

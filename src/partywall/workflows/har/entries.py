@@ -1,21 +1,18 @@
 """One recorded request with its reply, whether it came from a HAR file, a WebSocket frame or a curl command."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from email import policy
-from email.parser import BytesParser
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from partywall.audit.bodies import read_body
 from partywall.workflows.har import words
+from partywall.workflows.har.locations import Location, leaves, name_at
+from partywall.workflows.har.request_bodies import SentFile
 
 MAX_REQUESTS = 20_000
 ABSENT = object()
-Location = tuple[str | int, ...]
 _ASSET_TYPE = re.compile(r"javascript|ecmascript|css|image/|font|video/|audio/|wasm")
 _ASSET_PATH = re.compile(r"\.(m?js|css|map|png|jpe?g|gif|svg|ico|webp|woff2?|ttf|wasm|webmanifest)$")
 _FILE_NAME = re.compile(r"\.[a-z]{2,6}$")
@@ -30,19 +27,16 @@ class Event(NamedTuple):
     document: Any
 
 
-class SentValue(NamedTuple):
+class Parameter(NamedTuple):
     """One value in a request. Its location begins with path, query, header or body."""
 
     location: Location
     name: str
     value: Any
 
-
-@dataclass(frozen=True)
-class SentFile:
-    filename: str
-    type: str
-    content: str
+    @property
+    def text(self) -> str:
+        return fold(self.value.content if isinstance(self.value, SentFile) else str(self.value))
 
 
 @dataclass(eq=False)
@@ -115,21 +109,24 @@ class Recorded:
         return words.split(self.route.partition(" ")[2])
 
     @cached_property
-    def slots(self) -> list[SentValue]:
-        found = [SentValue(("body", *at), name_at(at), value) for at, value in leaves(self.body)]
+    def params(self) -> list[Parameter]:
+        found = [Parameter(("body", *at), name_at(at), value) for at, value in leaves(self.body)]
         if self.socket:
             return found
         parts = [unquote(part) for part in self.path.split("/")]
-        found += [SentValue(("path", n), words.id_name(parts[n - 1]), part) for n, part in enumerate(parts) if part]
-        found += [SentValue(("query", name), name, value) for name, value in self.query]
+        found += [Parameter(("path", n), words.id_name(parts[n - 1]), part) for n, part in enumerate(parts) if part]
+        found += [Parameter(("query", name), name, value) for name, value in self.query]
         return found + [
-            SentValue(("header", name), name, v) for name, v in self.headers.items() if words.is_own_header(name)
+            Parameter(("header", name), name, v) for name, v in self.headers.items() if words.is_own_header(name)
         ]
+
+    def params_in(self, part: str) -> list[Parameter]:
+        return [param for param in self.params if param.location[0] == part]
 
     @cached_property
     def sent(self) -> str:
         """All that the request says, with white space folded."""
-        return fold(" ".join(str(getattr(slot.value, "content", slot.value)) for slot in self.slots))
+        return fold(" ".join(param.text for param in self.params))
 
     @cached_property
     def events(self) -> list[Event]:
@@ -195,75 +192,13 @@ def fold(text: str) -> str:
     return " ".join(text.split())
 
 
-def leaves(value: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from leaves(item, (*at, key))
-    elif isinstance(value, list):
-        for number, item in enumerate(value):
-            yield from leaves(item, (*at, number))
-    elif at or value is not None:
-        yield at, value
-
-
-def name_at(location: Location) -> str:
-    return next((step for step in reversed(location) if isinstance(step, str)), "")
-
-
-def json_path_of(location: Location) -> str:
-    def spell(step: str | int) -> str:
-        if isinstance(step, int):
-            return f"[{step}]"
-        plain = step == "*" or (re.fullmatch(r"[A-Za-z_]\w*", step, re.ASCII) and step not in ("where", "wherenot"))
-        return f".{step}" if plain and not step.startswith(("true", "false", "True", "False")) else f"[{step!r}]"
-
-    return "$" + "".join(map(spell, location))
-
-
-def parse_json(text: str) -> Any:
-    """The object or list that the text spells, or else the text."""
-    try:
-        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
-    except ValueError:
-        return text
-
-
-def parse_body(text: str, media_type: str) -> tuple[Any, str]:
-    """A request's body as a value, and its encoding."""
-    if "multipart/" in media_type:
-        return _multipart(text, media_type), "multipart"
-    if not text:
-        return None, "json"
-    if (document := parse_json(text)) is not text:
-        return document, "json"
-    if "urlencoded" in media_type:
-        return {name: parse_json(value) for name, value in parse_qsl(text, keep_blank_values=True)}, "form"
-    return text, "text"
-
-
-def _multipart(text: str, media_type: str) -> dict[str, Any]:
-    message = BytesParser(policy=policy.HTTP).parsebytes(
-        f"Content-Type: {media_type}\r\n\r\n{text}".encode(errors="replace")
-    )
-    fields: dict[str, Any] = {}
-    for part in message.walk():
-        name, payload = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
-        if isinstance(name, str) and isinstance(payload, bytes):
-            content, filename = payload.decode(errors="replace"), part.get_filename()
-            if filename is None:
-                fields[name] = parse_json(content)
-            elif filename:
-                fields[name] = SentFile(filename, part.get_content_type(), content)
-    return fields
-
-
-def at_same_place(slot: SentValue, entry: Recorded | None) -> Any:
+def at_same_place(param: Parameter, entry: Recorded | None) -> Any:
     """The value that another request has there. A transcript grows, so a list's last item stands for the list."""
-    slots = entry.slots if entry else []
-    if slot.location[0] == "header":
-        # The slot has the header's value without its scheme.
-        return next((each.value.rpartition(" ")[2] for each in slots if each.location == slot.location), ABSENT)
-    keys = [step for step in slot.location if isinstance(step, str)]
-    alike = [each.value for each in slots if [step for step in each.location if isinstance(step, str)] == keys]
-    exact = [each.value for each in slots if each.location == slot.location]
-    return (exact or (alike if slot.location[0] == "body" else []) or [ABSENT])[-1]
+    params = entry.params if entry else []
+    if param.location[0] == "header":
+        # The param has the header's value without its scheme.
+        return next((each.value.rpartition(" ")[2] for each in params if each.location == param.location), ABSENT)
+    keys = [step for step in param.location if isinstance(step, str)]
+    alike = [each.value for each in params if [step for step in each.location if isinstance(step, str)] == keys]
+    exact = [each.value for each in params if each.location == param.location]
+    return (exact or (alike if param.location[0] == "body" else []) or [ABSENT])[-1]

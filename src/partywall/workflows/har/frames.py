@@ -4,7 +4,8 @@ import json
 import re
 from dataclasses import dataclass, replace
 
-from partywall.workflows.har.entries import Recorded, parse_json
+from partywall.workflows.har.entries import Recorded
+from partywall.workflows.har.request_bodies import parse_json
 
 _SOCKET_IO_PACKET = re.compile(r"4([023])(?:(/[^,]*),?)?\d*(.*)", re.DOTALL)
 

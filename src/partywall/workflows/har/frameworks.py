@@ -18,15 +18,15 @@ from partywall.workflows.har.entries import MAX_REQUESTS, Recorded, fold
 from partywall.workflows.har.visit import RecordedVisit, has_password
 
 # These speak a protocol of their own, so the audit asks the server for the flow. The first group is the mount point.
-_WHOLE_APPS = (
+_OWN_PROTOCOLS = (
     ("gradio", r"(.*?)(/gradio_api)?/queue/join"),
     ("chainlit", r"(.*)/ws/socket\.io/?"),
     ("streamlit", r"(.*)/_stcore/(stream|host-config)"),
     ("open-webui", r"(.*)/api/v1/(auths/.*|chats/new)"),
 )
-_SECOND_SIGNS = {"chainlit": "/project/settings", "open-webui": "/api/chat/completions"}
+_CONFIRMING_PATHS = {"chainlit": "/project/settings", "open-webui": "/api/chat/completions"}
 # Their pages send events to components that the server numbers anew for each visit, so no request can be replayed.
-_PAGES_ONLY = (
+_BROWSER_ONLY = (
     ("NiceGUI", r"/_nicegui_ws/"),
     ("Reflex", r"/_event/?$"),
     ("Mesop", r"/__ui__$"),
@@ -54,20 +54,20 @@ def _of_the_page(entries: list[Recorded], origin: str | None) -> list[Recorded]:
     return [entry for entry in entries if entry.origin == (origin or next(iter(pages), entry.origin))]
 
 
-def whole_app(entries: list[Recorded], origin: str | None) -> KnownApp | None:
+def app_with_own_protocol(entries: list[Recorded], origin: str | None) -> KnownApp | None:
     own = _of_the_page(entries, origin)
-    for framework, pattern in _WHOLE_APPS:
-        confirmed = any(entry.path.endswith(_SECOND_SIGNS.get(framework, "")) for entry in own)
+    for framework, pattern in _OWN_PROTOCOLS:
+        confirmed = any(entry.path.endswith(_CONFIRMING_PATHS.get(framework, "")) for entry in own)
         for entry in own if confirmed else ():
             if match := re.fullmatch(pattern, entry.path):
                 return KnownApp(framework, f"{entry.origin}{match[1]}/")
     return None
 
 
-def page_only_app(entries: list[Recorded], origin: str | None, typed: Sequence[str]) -> KnownApp | None:
+def browser_only_app(entries: list[Recorded], origin: str | None, typed: Sequence[str]) -> KnownApp | None:
     """Recognise a framework that only the browser driver can use, and find the page on which the visitor typed."""
     own = _of_the_page(entries, origin)
-    names = (name for name, pattern in _PAGES_ONLY if any(re.search(pattern, entry.path) for entry in own))
+    names = (name for name, pattern in _BROWSER_ONLY if any(re.search(pattern, entry.path) for entry in own))
     carriers = [entry for entry in own if fold(typed[0]) in entry.sent]
     if not (name := next(names, None)) or any(each.protocol == "http" and _is_an_api(each) for each in carriers):
         return None
@@ -78,7 +78,7 @@ def page_only_app(entries: list[Recorded], origin: str | None, typed: Sequence[s
 
 def _is_an_api(entry: Recorded) -> bool:
     """A page on such a framework may still send its messages to a route of the app's own."""
-    return not any(re.search(pattern, entry.path) for _, pattern in _PAGES_ONLY)
+    return not any(re.search(pattern, entry.path) for _, pattern in _BROWSER_ONLY)
 
 
 def draft_for_browser(known: KnownApp, visit: RecordedVisit, credentials: RecordedKeys) -> FlowDraft:
@@ -86,10 +86,10 @@ def draft_for_browser(known: KnownApp, visit: RecordedVisit, credentials: Record
     if any(map(has_password, visit.entries)) and not credentials.keys:
         draft.user_secrets += ["username", "password"]
     elif not credentials.keys:
-        draft.doubt("The users are anonymous. If they sign in, give each [[identity]] a password or a browser_state.")
+        draft.warn("The users are anonymous. If they sign in, give each [[identity]] a password or a browser_state.")
     if any(words.is_variable_segment(part) for part in URL(known.url).parts):
         draft.settings["url"] = visit.origin + "/"
-        draft.doubt("The page's address holds an id, so url is the app's first page. Check that a chat starts there.")
+        draft.warn("The page's address holds an id, so url is the app's first page. Check that a chat starts there.")
     return draft
 
 
@@ -111,14 +111,14 @@ def api_of(carrier: Recorded) -> KnownApp | None:
 def draft_for(known: KnownApp, visit: RecordedVisit, credentials: RecordedKeys) -> FlowDraft:
     page = visit.page.path if visit.page and known.framework == "streamlit" else ""
     draft = FlowDraft(settings={"url": urljoin(known.url, page), "framework": known.framework})
-    asked = [entry.body for entry in visit.entries if entry.path.endswith(_SECOND_SIGNS["open-webui"])]
+    asked = [entry.body for entry in visit.entries if entry.path.endswith(_CONFIRMING_PATHS["open-webui"])]
     if asked and isinstance(asked[0], dict) and isinstance(asked[0].get("model"), str):
         draft.settings["choose"] = asked[0]["model"]
     by_password = any(map(has_password, visit.entries))
     if by_password and not credentials.keys:
         draft.user_secrets += ["username", "password"]
     elif by_password and known.framework != "open-webui":
-        draft.doubt("The app signs in by password, so each key variable must hold NAME:PASSWORD.")
+        draft.warn("The app signs in by password, so each key variable must hold NAME:PASSWORD.")
     else:
         draft.needs_key = known.framework == "open-webui" or any("authorization" in e.headers for e in visit.entries)
     return draft

@@ -10,9 +10,11 @@ from partywall.workflows.har.credentials import RecordedKeys
 from partywall.workflows.har.documents import add_document_routes, add_store, find_store
 from partywall.workflows.har.draft import DraftStep, FlowDraft, Placeholder
 from partywall.workflows.har.entries import Recorded
-from partywall.workflows.har.messages import add_messages, add_sign_in
+from partywall.workflows.har.locations import Location, map_leaves
+from partywall.workflows.har.messages import add_messages
 from partywall.workflows.har.requests import RequestWriter
 from partywall.workflows.har.routes import add_routes
+from partywall.workflows.har.sign_in import add_sign_in
 from partywall.workflows.har.values import Tracer
 from partywall.workflows.har.visit import RecordedVisit, has_password
 
@@ -26,7 +28,7 @@ def infer_flow(visit: RecordedVisit, credentials: RecordedKeys) -> FlowDraft:
         raise InputError("The visit searches, but neither stores a document nor chats.", "Record one that does.")
     first = min([*(turn.carrier for turn in visit.turns), *filter(None, [store])], key=lambda entry: entry.index)
     first = first.socket or first
-    add_sign_in(visit, draft, credentials, tracer, first)
+    add_sign_in(visit, draft, credentials, first)
     if visit.turns:
         add_messages(visit, draft, tracer)
     if store:
@@ -50,7 +52,7 @@ def _own_headers(visit: RecordedVisit, draft: FlowDraft, credentials: RecordedKe
     if cookies := credentials.session_cookies(first, [step.entry for step in draft.steps]):
         headers["cookie"] = Placeholder(f"{cookies[0]}={{{{api_key}}}}")
         draft.needs_key = True
-        draft.doubt(f"The user is known by the cookie {cookies[0]}, so each key variable must hold a user's cookie.")
+        draft.warn(f"The user is known by the cookie {cookies[0]}, so each key variable must hold a user's cookie.")
     return headers
 
 
@@ -59,14 +61,17 @@ def _share_headers(draft: FlowDraft, shared: dict[str, Any]) -> None:
     requests = [step.request for step in draft.steps if step.request and "url" in step.request]
     calls = [step.request or {} for step in draft.steps if step.phase != "login" and step.entry.protocol == "http"]
     calls = [request for request in calls if "url" in request]
-    fresh = [f"{{{{{name}}}}}" for step in draft.steps for name in step.fresh]
+    fresh = [Placeholder.of(name) for step in draft.steps for name in step.fresh]
     for name, value in list(calls[0].get("headers", {}).items()) if calls else ():
         everywhere = all(request.get("headers", {}).get(name) == value for request in calls)
         if everywhere and name not in ("accept", "content-type") and not name.startswith("hx-") and value not in fresh:
             shared[name] = value
     for request in requests:
         own = {name: value for name, value in request.get("headers", {}).items() if shared.get(name) != value}
-        request.pop("headers", None) if not own else request.update(headers=own)
+        if own:
+            request["headers"] = own
+        else:
+            request.pop("headers", None)
     if shared:
         draft.settings["headers"] = shared
 
@@ -74,36 +79,33 @@ def _share_headers(draft: FlowDraft, shared: dict[str, Any]) -> None:
 def _split_first_message(draft: FlowDraft, step: DraftStep) -> None:
     """Send the first message as it was recorded, with a null or an empty id where later ones have the app's."""
 
-    def as_first(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: as_first(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [as_first(item) for item in value]
-        for name, initial in step.initial.items() if isinstance(value, str) else ():
+    def as_first(_at: Location, value: Any) -> Any:
+        for name, recorded in step.initial.items() if isinstance(value, str) else ():
+            initial = Placeholder.of("null") if recorded is None else recorded
             if value == Placeholder.of(name):
                 return initial
             value = value.replace(Placeholder.of(name), str(initial))
         return value
 
-    first = replace(step, request=as_first(step.request), settings=step.settings | {"when": "first"})
+    first = replace(step, request=map_leaves(step.request, as_first), settings=step.settings | {"when": "first"})
     step.settings["when"] = "later"
     draft.steps.insert(draft.steps.index(step), first)
 
 
 def _note_gaps(visit: RecordedVisit, draft: FlowDraft, credentials: RecordedKeys) -> None:
     for number in visit.unseen:
-        draft.doubt(f"No request carries typed text number {number}.")
+        draft.warn(f"No request carries typed text number {number}.")
     if refused := [turn.carrier for turn in visit.turns if turn.carrier.failed]:
-        draft.doubt(f"{refused[0].label} failed in the visit, with {refused[0].status}. Record one that gets answers.")
+        draft.warn(f"{refused[0].label} failed in the visit, with {refused[0].status}. Record one that gets answers.")
     remembers = {"conversation", "transcript"} & placeholders([step.request for step in draft.steps])
     if visit.turns and not (remembers or visit.pair[0].text in visit.pair[1].carrier.received):
-        draft.doubt("No message names a conversation. If the model is sent no history, add stateless = true to [app].")
+        draft.warn("No message names a conversation. If the model is sent no history, add stateless = true to [app].")
     if len(visit.turns) == 1:
-        draft.doubt("One message cannot show which ids change. Two in one conversation give a surer result.")
+        draft.warn("One message cannot show which ids change. Two in one conversation give a surer result.")
     if any(has_password(entry) and not credentials.can_replay(entry) for entry in visit.entries):
-        draft.doubt("The keys replace the recorded sign-in. To sign in by password instead, leave out --key-env.")
+        draft.warn("The keys replace the recorded sign-in. To sign in by password instead, leave out --key-env.")
     if any(entry.route_words & words.SIGN_IN and entry.method == "POST" for entry in visit.elsewhere):
-        draft.doubt("The visit signed in at another host. Only the app's own origin is kept.")
+        draft.warn("The visit signed in at another host. Only the app's own origin is kept.")
     signs_in = credentials.keys or draft.needs_key or draft.user_secrets
     if not signs_in and not visit.shows_credentials:
-        draft.doubt("The recording shows no credential, so the users are anonymous. If they sign in, add --key-env.")
+        draft.warn("The recording shows no credential, so the users are anonymous. If they sign in, add --key-env.")

@@ -36,7 +36,7 @@ def _place(visit: RecordedVisit, draft: FlowDraft, source: ValueSource, user: Dr
     entry = source.entry
     if user.phase == "login" or name == "token":
         return draft.add(entry, "login")
-    if "open" in user.settings and entry.route_words & words.ONE_CONNECTION:
+    if "open" in user.settings and entry.route_words & words.SOCKET_SETUP:
         return draft.add(entry, user.phase)
     held = draft.step_of(entry)
     if held and (held.phase != "login" or name != "conversation"):
@@ -48,16 +48,16 @@ def _place(visit: RecordedVisit, draft: FlowDraft, source: ValueSource, user: Dr
     if first and later and name == "conversation" and entry.index < first.carrier.index:
         titled = any(
             isinstance(s.value, str) and len(s.value) >= 8 and first.text.startswith(s.value.rstrip(".… "))
-            for s in entry.slots
+            for s in entry.params
         )
         return draft.add(entry, "send", first, when="first") if titled else draft.add(entry, "start")
     if later and first is not later and entry in later.before and not entry.route_words & words.USER:
-        twin = visit.twin(entry)
-        phase = "start" if name == "conversation" and twin else "send"
-        return draft.add(entry, phase, later, twin, **({} if twin else {"when": "later"}))
+        counterpart = visit.counterpart(entry)
+        phase = "start" if name == "conversation" and counterpart else "send"
+        return draft.add(entry, phase, later, counterpart, **({} if counterpart else {"when": "later"}))
     signs_in = entry.route_words & (words.SIGN_IN | words.USER) or has_password(entry)
     of_conversation = any(
-        str(slot.value) in draft.conversation_ids and is_named_conversation(slot.name) for slot in entry.slots
+        str(param.value) in draft.conversation_ids and is_named_conversation(param.name) for param in entry.params
     )
     creates = entry.method != "GET" and not signs_in and not (words.split(name) & words.SECRET or words.is_csrf(name))
     return draft.add(entry, "start" if first and (of_conversation or creates) else "login")

@@ -5,7 +5,9 @@ from urllib.parse import quote, unquote, urlencode
 
 from partywall.workflows.har import words
 from partywall.workflows.har.draft import PER_MESSAGE, DraftStep, FlowDraft, Placeholder
-from partywall.workflows.har.entries import Location, SentFile, SentValue, name_at
+from partywall.workflows.har.entries import Parameter
+from partywall.workflows.har.locations import Location, name_at
+from partywall.workflows.har.request_bodies import SentFile
 from partywall.workflows.har.transcripts import TranscriptFinder
 from partywall.workflows.har.values import Tracer
 from partywall.workflows.har.visit import RecordedVisit
@@ -37,8 +39,8 @@ class RequestWriter:
             request["options"] = {"namespace": entry.event}
         if offered := entry.headers.get("sec-websocket-protocol", "").replace(",", " ").split():
             # A browser cannot add headers to a WebSocket, so some pages send the token here.
-            slots = [SentValue(("header", "protocol"), "token" if words.is_random(v) else "", v) for v in offered]
-            request["options"] = {"subprotocols": [self._tracer.template(slot, step) for slot in slots]}
+            params = [Parameter(("header", "protocol"), "token" if words.is_random(v) else "", v) for v in offered]
+            request["options"] = {"subprotocols": [self._tracer.template(param, step) for param in params]}
         if entry.body is not None:
             request |= {} if entry.encoding == "json" else {"encoding": entry.encoding}
             request["body"] = self._body(self._with_transcript(step), (), step)
@@ -46,28 +48,28 @@ class RequestWriter:
 
     def _url(self, step: DraftStep) -> str:
         entry, parts = step.entry, step.entry.path.split("/")
-        for slot in (slot for slot in entry.slots if slot.location[0] == "path"):
-            number = int(slot.location[1])
-            written = str(self._tracer.template(slot, step))
+        for param in entry.params_in("path"):
+            number = int(param.location[1])
+            written = str(self._tracer.template(param, step))
             parts[number] = parts[number] if written == unquote(parts[number]) else written
         skipped = _SOCKET_IO_QUERY if entry.protocol == "socketio" else ("_", "_rsc")
-        slots = [slot for slot in entry.slots if slot.location[0] == "query" and slot.name not in skipped]
-        pairs = [(slot.name, str(self._tracer.template(slot, step))) for slot in slots]
+        params = [param for param in entry.params_in("query") if param.name not in skipped]
+        pairs = [(param.name, str(self._tracer.template(param, step))) for param in params]
         query = urlencode(pairs, safe="{}[]", quote_via=quote)
         base = entry.origin.replace("http", "ws", 1) if entry.protocol == "websocket" else ""
         return base + "/".join(parts) + (f"?{query}" if query else "")
 
     def _headers(self, step: DraftStep) -> dict[str, str]:
         entry, headers = step.entry, {}
-        own = sorted((slot for slot in entry.slots if slot.location[0] == "header"), key=_authorization_first)
-        for slot in own:
+        own = sorted(entry.params_in("header"), key=_authorization_first)
+        for param in own:
             scheme, _, value = (
-                slot.value.rpartition(" ") if words.is_secret(slot.name, slot.value) else ("", "", slot.value)
+                param.value.rpartition(" ") if words.is_secret(param.name, param.value) else ("", "", param.value)
             )
-            written = str(self._tracer.template(slot._replace(value=value), step))
+            written = str(self._tracer.template(param._replace(value=value), step))
             # The audit sends a user's key or token in this way by itself.
-            if not (slot.name == "authorization" and scheme == "Bearer" and written in ("{{api_key}}", "{{token}}")):
-                headers[slot.name] = f"{scheme} {written}".strip()
+            if not (param.name == "authorization" and scheme == "Bearer" and written in ("{{api_key}}", "{{token}}")):
+                headers[param.name] = f"{scheme} {written}".strip()
         if "event-stream" in entry.headers.get("accept", "") or entry.headers.get("accept") == "text/x-component":
             headers["accept"] = entry.headers["accept"]
         if entry.body is not None and not entry.headers.get("content-type", _USUAL_TYPES[0]).startswith(_USUAL_TYPES):
@@ -86,7 +88,7 @@ class RequestWriter:
         if finder.turn and finder.turn != _USUAL_TURN:
             draft.settings.setdefault("turn", finder.turn)
         if finder.found and not earlier:
-            draft.doubt("The app seems to resend its transcript. Record two messages to show the form of a turn.")
+            draft.warn("The app seems to resend its transcript. Record two messages to show the form of a turn.")
         return body
 
     def _body(self, value: Any, at: Location, step: DraftStep) -> Any:
@@ -98,8 +100,8 @@ class RequestWriter:
             return [self._body(item, (*at, number), step) for number, item in enumerate(value)]
         if isinstance(value, SentFile):
             return Placeholder.of("file")
-        return self._tracer.template(SentValue(("body", *at), name_at(at), value), step)
+        return self._tracer.template(Parameter(("body", *at), name_at(at), value), step)
 
 
-def _authorization_first(slot: SentValue) -> bool:
-    return slot.name != "authorization"
+def _authorization_first(param: Parameter) -> bool:
+    return param.name != "authorization"

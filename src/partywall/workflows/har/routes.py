@@ -44,19 +44,19 @@ def add_routes(visit: RecordedVisit, draft: FlowDraft, writer: RequestWriter) ->
             if step and not (shows_all and len(visit.turns) > 1):
                 step.settings["optional"] = True
     if not draft.in_phase("read"):
-        draft.doubt("The visit shows no list or history of conversations. If the app has one, open it while recording.")
+        draft.warn("The visit shows no list or history of conversations. If the app has one, open it while recording.")
     if not draft.in_phase("cleanup") and draft.in_phase("read"):
-        draft.doubt("The visit deletes no conversation, so those of the audit stay. Delete one while recording.")
+        draft.warn("The visit deletes no conversation, so those of the audit stay. Delete one while recording.")
 
 
 def _name_other_conversations(visit: RecordedVisit, draft: FlowDraft) -> None:
     """The visitor may have opened or deleted an older conversation. The audit uses that route on its own only."""
     if not draft.conversation_ids:
         return
-    for slot in (slot for entry in visit.entries for slot in entry.slots if slot.location[0] != "header"):
-        named = is_named_conversation(slot.name) and words.split(slot.name) & words.CONVERSATION
-        if named and words.is_variable_segment(str(slot.value)):
-            draft.conversation_ids.add(str(slot.value))
+    for param in (param for entry in visit.entries for param in entry.params if param.location[0] != "header"):
+        named = is_named_conversation(param.name) and words.split(param.name) & words.CONVERSATION
+        if named and words.is_variable_segment(str(param.value)):
+            draft.conversation_ids.add(str(param.value))
 
 
 def _shown(entry: Recorded, visit: RecordedVisit) -> int:
@@ -72,14 +72,14 @@ def query_of(entry: Recorded, visit: RecordedVisit) -> TypedText | None:
     for typed in visit.searches:
         if typed.carrier.route == entry.route and typed.text in entry.sent:
             return typed
-    asked = (slot for slot in entry.slots if slot.location[0] != "header" and slot.name.lower() in _QUERY_NAMES)
-    text = next((slot.value for slot in asked if isinstance(slot.value, str) and slot.value.strip()), None)
+    asked = (param for param in entry.params if param.location[0] != "header" and param.name.lower() in _QUERY_NAMES)
+    text = next((param.value for param in asked if isinstance(param.value, str) and param.value.strip()), None)
     is_search = entry.method == "GET" or (entry.route_words & words.SEARCH and not re.match(r"[^{]*\{", text or ""))
     return TypedText(fold(text), entry) if text and is_search else None
 
 
 def _polls_a_history(step: DraftStep) -> bool:
-    same_each_time = step.twin is not None and step.twin.url == step.entry.url
+    same_each_time = step.counterpart is not None and step.counterpart.url == step.entry.url
     return step.phase == "answer" and step.entry.method == "GET" and same_each_time and not step.entry.is_stream
 
 
@@ -103,12 +103,12 @@ def _may_show(entry: Recorded, visit: RecordedVisit, draft: FlowDraft) -> bool:
 
 
 def _add_cleanup(entry: Recorded, draft: FlowDraft, writer: RequestWriter) -> None:
-    if draft.in_phase("cleanup") or entry.route_words & (words.DOCUMENT | {"message", "user", "account"}) - {"user"}:
+    if draft.in_phase("cleanup") or entry.route_words & (words.DOCUMENT | {"message", "account"}):
         return
     step = add_route(entry, "cleanup", draft, writer)
     if step and "{{conversation}}" not in str(step.request):
         draft.steps.remove(step)
-        draft.doubt(f"{entry.label} is left out, since it may delete more than the audit's own conversations.")
+        draft.warn(f"{entry.label} is left out, since it may delete more than the audit's own conversations.")
 
 
 def add_route(
@@ -119,7 +119,7 @@ def add_route(
         writer.write(step)
     except UntracedError:
         draft.steps.remove(step)
-        draft.doubt(f"{entry.label} is left out, since no step of the flow gives its id.")
+        draft.warn(f"{entry.label} is left out, since no step of the flow gives its id.")
         if reads(entry):
             draft.settings.setdefault("untested", []).append(f"{entry.label} (capture its id, and add the route)")
         return None

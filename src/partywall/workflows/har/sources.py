@@ -7,11 +7,13 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from partywall.workflows.har import words
-from partywall.workflows.har.entries import Location, Recorded, SentValue, json_path_of, name_at
+from partywall.workflows.har.entries import Parameter, Recorded
+from partywall.workflows.har.locations import Location, json_path_of
 from partywall.workflows.har.visit import holds, is_background
 
 _TOKENS = re.compile(r"[\w-]+|\s+|.", re.DOTALL)
 _LONGEST_CONTEXT = 24
+_MARKUP_WORDS = words.word_set("value content type hidden input name meta")
 
 
 @dataclass(frozen=True)
@@ -33,50 +35,50 @@ def is_distinctive(name: str, value: Any) -> bool:
     return words.is_random(value) or (words.is_secret(name, value) and len(value) >= 8)
 
 
-def trace(slot: SentValue, earlier: list[Recorded]) -> ValueSource | None:
+def trace(param: Parameter, earlier: list[Recorded]) -> ValueSource | None:
     """Return None for a constant, and for a value that the client made up."""
-    value, named = str(slot.value), words.split(slot.name)
+    value, named = str(param.value), words.split(param.name)
     entries = [entry for entry in earlier if not (entry.failed or entry.redirected or is_background(entry))]
     issued = entries and value in entries[0].issued and not named & words.SHARED and len(value) >= 6
-    if issued or is_distinctive(slot.name, slot.value):
+    if issued or is_distinctive(param.name, param.value):
         for entry in entries:
             if holds(entry.sent, value):
                 return None
             if found := sources_in(entry, value, in_text=True):
-                return max(found, key=lambda source: _affinity(slot, source))
+                return max(found, key=lambda source: _fit(param, source))
         return None
     if named & words.SHARED:
         return None
     if not named & (words.ID | words.USER | words.CONVERSATION | words.SESSION):
-        return _conversation_made(slot, entries)
-    in_text = words.is_variable_segment(value) or (len(value) > 2 and _may_be_a_user(slot, entries))
+        return _conversation_made(param, entries)
+    in_text = words.is_variable_segment(value) or (len(value) > 2 and _may_be_a_user(param, entries))
     found = [
         source
         for entry in entries
-        if entry.route_words & words.SIGN_IN or not _sends(entry, slot)
+        if entry.route_words & words.SIGN_IN or not _sends(entry, param)
         for source in sources_in(entry, value, in_text=in_text, near=named - words.ID or named)
-        if _is_plausible(slot, source)
+        if _is_plausible(param, source)
     ]
-    return max(reversed(found), key=lambda source: _affinity(slot, source), default=None)
+    return max(reversed(found), key=lambda source: _fit(param, source), default=None)
 
 
-def _may_be_a_user(slot: SentValue, entries: list[Recorded]) -> bool:
+def _may_be_a_user(param: Parameter, entries: list[Recorded]) -> bool:
     """A plain word in a path is part of the route, as in /user/login, unless the visitor gave it as a name."""
-    given = (own for entry in entries for own in entry.slots if own.location[0] == "body")
-    in_route = slot.location[0] == "path" and not any(str(own.value).partition("@")[0] == slot.value for own in given)
-    return bool(words.split(slot.name) & words.USER) and not in_route
+    given = (own for entry in entries for own in entry.params_in("body"))
+    in_route = param.location[0] == "path" and not any(str(own.value).partition("@")[0] == param.value for own in given)
+    return bool(words.split(param.name) & words.USER) and not in_route
 
 
-def _conversation_made(slot: SentValue, entries: list[Recorded]) -> ValueSource | None:
+def _conversation_made(param: Parameter, entries: list[Recorded]) -> ValueSource | None:
     """A field's name may say nothing, as that of a GraphQL variable does."""
-    if not (isinstance(slot.value, str) and slot.location[0] == "body" and words.is_variable_segment(slot.value)):
+    if not (isinstance(param.value, str) and param.location[0] == "body" and words.is_variable_segment(param.value)):
         return None
     makers = (each for each in entries if each.method == "POST" and each.route_words & words.CONVERSATION)
-    found = (source for each in makers for source in sources_in(each, slot.value, in_text=False))
+    found = (source for each in makers for source in sources_in(each, param.value, in_text=False))
     return next((source for source in found if words.split(source.name) & words.ID), None)
 
 
-def handed_on(values: tuple[object, object], entries: tuple[Recorded, Recorded]) -> ValueSource | None:
+def common_source(values: tuple[object, object], entries: tuple[Recorded, Recorded]) -> ValueSource | None:
     """Find a field that gave each of two messages its own value, however plain, such as a cursor."""
     earlier, later = (
         sources_in(entry, str(value), in_text=False) for entry, value in zip(entries, values, strict=True)
@@ -84,28 +86,28 @@ def handed_on(values: tuple[object, object], entries: tuple[Recorded, Recorded])
     return next((source for source in later if any(source.capture == each.capture for each in earlier)), None)
 
 
-def _sends(entry: Recorded, slot: SentValue) -> bool:
+def _sends(entry: Recorded, param: Parameter) -> bool:
     """Whether the request had the value already, so that its reply only repeats it."""
-    named = words.split(slot.name)
-    return any(str(own.value) == str(slot.value) and words.split(own.name) == named for own in entry.slots)
+    named = words.split(param.name)
+    return any(str(own.value) == str(param.value) and words.split(own.name) == named for own in entry.params)
 
 
-def _is_plausible(slot: SentValue, source: ValueSource) -> bool:
+def _is_plausible(param: Parameter, source: ValueSource) -> bool:
     """A small number or a plain word is anywhere by chance, so the names on both sides must agree too."""
     own = words.split(source.name.rpartition(" ")[2])
-    if source.entry.is_page and words.split(slot.name) & words.split(source.name) & words.USER:
+    if source.entry.is_page and words.split(param.name) & words.split(source.name) & words.USER:
         return True
-    if words.is_variable_segment(str(slot.value)):
+    if words.is_variable_segment(str(param.value)):
         return bool(
             own & (words.ID | words.CONVERSATION | words.SESSION)
-            or (words.split(slot.name) - words.ID) & words.split(source.name)
+            or (words.split(param.name) - words.ID) & words.split(source.name)
         )
     about_user = source.words & words.USER or source.entry.route_words & (words.SIGN_IN | words.SESSION)
-    return bool(about_user and own & (words.ID | words.USER | {"name", "sub"})) or source.name.endswith(slot.name)
+    return bool(about_user and own & (words.ID | words.USER | {"name", "sub"})) or source.name.endswith(param.name)
 
 
-def _affinity(slot: SentValue, source: ValueSource) -> int:
-    named = words.split(slot.name) - words.ID
+def _fit(param: Parameter, source: ValueSource) -> int:
+    named = words.split(param.name) - words.ID
     kinds = (words.CONVERSATION | words.SESSION, words.USER, words.PER_MESSAGE)
     signs = (
         (4, named & words.split(source.name)),
@@ -117,16 +119,13 @@ def _affinity(slot: SentValue, source: ValueSource) -> int:
         (-3, source.entry.route_words & {"me", "profile", "whoami"} and not named & words.USER),
         (-2, (words.split(source.name) - named) & (words.USER | words.PER_MESSAGE) and not named & words.USER),
     )
-    return sum(points for points, seen in signs if seen)
+    return words.score(signs)
 
 
 def sources_in(entry: Recorded, value: str, *, in_text: bool, near: frozenset[str] = frozenset()) -> list[ValueSource]:
     """Every place in one reply that holds the value. `in_text` also looks inside longer texts, first `near` a word."""
     found = [ValueSource(entry, f"cookie:{name}", name) for name, held in entry.cookies_set.items() if held == value]
-    headers = {name: held for name, held in entry.reply_headers.items() if words.is_own_header(name)}
-    headers = {
-        name: held for name, held in headers.items() if name not in ("set-cookie", "etag", "age", "x-request-id")
-    }
+    headers = {name: held for name, held in entry.reply_headers.items() if _may_give_a_value(name)}
     found += [ValueSource(entry, f"header:{name}", name) for name, held in headers.items() if held == value]
     fields = entry.fields if value in entry.text or not value.isalnum() else []
     found += [_in_json(entry, at, value) for at, held in fields if str(held) == value and not isinstance(held, bool)]
@@ -141,6 +140,10 @@ def sources_in(entry: Recorded, value: str, *, in_text: bool, near: frozenset[st
     return []
 
 
+def _may_give_a_value(header: str) -> bool:
+    return words.is_own_header(header) and header not in ("set-cookie", "etag", "age", "x-request-id")
+
+
 def _in_json(entry: Recorded, location: Location, value: str) -> ValueSource:
     name = " ".join(step for step in location if isinstance(step, str))
     listed = entry.method == "GET" and any(isinstance(step, int) for step in location)
@@ -149,7 +152,7 @@ def _in_json(entry: Recorded, location: Location, value: str) -> ValueSource:
     if (str(first) != value or not location) and (pattern := _pattern(entry.text, value)):
         return ValueSource(entry, f"regex:{pattern}", name)
     steps = tuple(_from_the_end(entry, location, n) for n in range(len(location)))
-    return ValueSource(entry, json_path_of(steps), name or name_at(location), listed)
+    return ValueSource(entry, json_path_of(steps), name, listed)
 
 
 def _from_the_end(entry: Recorded, location: Location, depth: int) -> str | int:
@@ -171,17 +174,9 @@ def _pattern(text: str, value: str, near: frozenset[str] = frozenset()) -> str |
         before = _TOKENS.findall(text[max(0, match.start() - 200) : match.start()])
         after = _TOKENS.findall(text[match.end() : match.end() + 200])
         sizes = range(1, _LONGEST_CONTEXT)
-        contexts = [(before[-size:], after[:0]) for size in sizes] + [(before[-3:], after[:size]) for size in sizes]
+        contexts = [(before[-size:], []) for size in sizes] + [(before[-3:], after[:size]) for size in sizes]
         for left, right in sorted(contexts, key=lambda context: ">" in context[0] + context[1]):
-            named = words.split(" ".join(left + right)) - {
-                "value",
-                "content",
-                "type",
-                "hidden",
-                "input",
-                "name",
-                "meta",
-            }
+            named = words.split(" ".join(left + right)) - _MARKUP_WORDS
             pattern = _literal(left) + group + _literal(right)
             if named and (found := re.search(pattern, text)) and found[1] == value:
                 return pattern

@@ -5,7 +5,8 @@ from typing import Any
 from partywall.workflows.har import words
 from partywall.workflows.har.answer_text import speaker
 from partywall.workflows.har.draft import Placeholder
-from partywall.workflows.har.entries import fold, leaves
+from partywall.workflows.har.entries import fold
+from partywall.workflows.har.locations import Location, leaves, map_leaves
 from partywall.workflows.har.visit import holds
 
 _EARLIER = Placeholder("{{*transcript}}")
@@ -62,7 +63,7 @@ class TranscriptFinder:
         if not ours:
             return [_EARLIER]
         asked = _template(items[ours[0]], self._text, [])
-        self.turn = [asked, _as_answer(asked)]
+        self.turn = [asked, map_leaves(asked, _as_answer)]
         return [*(item for item in items[: ours[0]] if not speaker(item)), _EARLIER, *items[ours[0] :]]
 
 
@@ -80,8 +81,8 @@ def _template(value: Any, text: str, seen: list[str], name: str = "", role: str 
         return {key: _template(item, text, seen, key, speaker(value) or role) for key, item in value.items()}
     if isinstance(value, list):
         return [_template(item, text, seen, name, role) for item in value]
-    if value is None or (time := words.time_format(value)):
-        return Placeholder.of("null" if value is None else time or "")
+    if generated := "null" if value is None else words.time_format(value):
+        return Placeholder.of(generated)
     if not isinstance(value, str) or not value:
         return value
     if words.is_random(value):
@@ -93,9 +94,5 @@ def _template(value: Any, text: str, seen: list[str], name: str = "", role: str 
     return Placeholder.of("answer") if is_text and seen and role != "user" else value
 
 
-def _as_answer(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_answer(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_answer(item) for item in value]
+def _as_answer(_at: Location, value: Any) -> Any:
     return {"user": "assistant", "human": "ai", "{{message}}": Placeholder.of("answer")}.get(value, value)

@@ -5,7 +5,8 @@ from typing import Any
 
 from partywall.workflows.har import words
 from partywall.workflows.har.draft import FlowDraft, Placeholder
-from partywall.workflows.har.entries import Recorded, SentFile
+from partywall.workflows.har.entries import Recorded
+from partywall.workflows.har.request_bodies import SentFile
 from partywall.workflows.har.values import name_key
 from partywall.workflows.har.visit import RecordedVisit, is_raw_upload
 
@@ -21,11 +22,11 @@ def restore_body(store: Recorded, visit: RecordedVisit, draft: FlowDraft) -> Non
     if is_raw_upload(store):
         store.body, store.encoding = Placeholder.of("text"), "text"
         store.headers["content-type"] = "text/plain"
-        names = [slot for slot in store.slots if slot.location[0] != "body" and _is_file_name(str(slot.value))]
-        draft.names |= {name_key(slot): "filename" for slot in names}
+        names = [param for param in store.params if param.location[0] != "body" and _is_file_name(str(param.value))]
+        draft.names |= {name_key(param): "filename" for param in names}
     elif store.encoding == "multipart" and not store.body:
         store.body = _form_in_the_page(store, visit) or {"file": _SOME_FILE}
-        draft.doubt(
+        draft.warn(
             f"The recording lacks the body of {store.label}, so its fields are taken to be {', '.join(store.body)}."
         )
 

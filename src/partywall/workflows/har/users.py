@@ -1,15 +1,15 @@
 """Write the identities of the configuration. Their credentials stay in variables."""
 
-import base64
 import re
 import secrets
 import uuid
 from typing import Any
 
+from partywall.config.secrets import token_claims
 from partywall.workflows.har import words
 from partywall.workflows.har.credentials import RecordedKeys
 from partywall.workflows.har.draft import FlowDraft
-from partywall.workflows.har.entries import leaves, parse_json
+from partywall.workflows.har.locations import Location, leaves
 from partywall.workflows.har.visit import RecordedVisit
 
 
@@ -47,13 +47,13 @@ def _values(
     if claim and all(claim in _claims(key) for key in keys):
         return [_claims(key)[claim] for key in keys]
     names = [user["name"] for user in users]
-    signed_in = any(keys) or credentials.keys or draft.needs_key or draft.user_secrets
+    signed_in = credentials.keys or draft.needs_key or draft.user_secrets
     of_browser = words.split(field) & (words.SESSION | words.CONVERSATION | {"device", "client", "visitor"})
     if words.is_variable_segment(text) and (of_browser or not signed_in):
         return [_like(recorded) for _ in users]
     if not signed_in:
         return [f"{name}@example.com" if "@" in text else name for name in names]
-    draft.doubt(f"No reply gives {field}, which names the user. Check its value under each [[identity]].")
+    draft.warn(f"No reply gives {field}, which names the user. Check its value under each [[identity]].")
     if own := next((name for name in names if name in text.lower()), None):
         return [re.sub(re.escape(own), name, text, flags=re.IGNORECASE) for name in names]
     owner = next((user for user in users if user.get("api_key_env") == credentials.recorded_variable), users[0])
@@ -70,10 +70,5 @@ def _like(recorded: Any) -> Any:
     return (prefix[0] if prefix else "") + secrets.token_hex(max(4, len(recorded) // 2))
 
 
-def _claims(token: str) -> dict[Any, Any]:
-    """What a JSON Web Token says of its user. Nothing is trusted here, so the signature is not checked."""
-    try:
-        payload = base64.urlsafe_b64decode(token.split(".")[1] + "===").decode()
-    except (IndexError, ValueError):
-        return {}
-    return dict(leaves(parse_json(payload)))
+def _claims(token: str) -> dict[Location, Any]:
+    return dict(leaves(token_claims(token)))

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from partywall.errors import InputError
 from partywall.workflows.har import words
 from partywall.workflows.har.answer_text import find_answer
-from partywall.workflows.har.entries import Recorded, SentFile, SentValue, fold, origin_of
+from partywall.workflows.har.entries import Parameter, Recorded, fold, origin_of
+from partywall.workflows.har.request_bodies import SentFile
 
 
 @dataclass(eq=False)
@@ -47,7 +48,7 @@ class RecordedVisit:
         pairs = list(zip(self.turns, self.turns[1:], strict=False)) or [(self.turns[0], self.turns[0])]
         return max(pairs, key=lambda pair: _continues(*pair))
 
-    def twin(self, entry: Recorded) -> Recorded | None:
+    def counterpart(self, entry: Recorded) -> Recorded | None:
         """The request that did for the first message what `entry` did for the next."""
         first, later = self.pair
         if first is later:
@@ -67,9 +68,9 @@ def holds(haystack: str, text: str) -> bool:
     return text in haystack and bool(re.search(rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])", haystack))
 
 
-def slot_with(entry: Recorded, text: str) -> SentValue | None:
-    slots = (slot for slot in entry.slots if slot.location[0] != "header")
-    return next((slot for slot in slots if holds(fold(str(getattr(slot.value, "content", slot.value))), text)), None)
+def param_with(entry: Recorded, text: str) -> Parameter | None:
+    params = (param for param in entry.params if param.location[0] != "header")
+    return next((param for param in params if holds(param.text, text)), None)
 
 
 def is_background(entry: Recorded) -> bool:
@@ -81,12 +82,12 @@ def is_background(entry: Recorded) -> bool:
 
 
 def has_password(entry: Recorded) -> bool:
-    return any(words.is_password(slot.name) for slot in entry.slots if slot.location[0] == "body")
+    return any(words.is_password(param.name) for param in entry.params_in("body"))
 
 
 def is_upload(entry: Recorded) -> bool:
     empty_form = entry.encoding == "multipart" and not entry.body
-    return empty_form or is_raw_upload(entry) or any(isinstance(slot.value, SentFile) for slot in entry.slots)
+    return empty_form or is_raw_upload(entry) or any(isinstance(param.value, SentFile) for param in entry.params)
 
 
 def is_raw_upload(entry: Recorded) -> bool:
@@ -113,7 +114,7 @@ def read_visit(recorded: list[Recorded], typed: Sequence[str], origin: str | Non
     position = 0
     for number, text in enumerate(texts):
         carrier = _carrier(visit.entries[position:], text, texts[number + 1 :])
-        if visit.notes and slot_with(visit.notes[-1].carrier, text) and text not in visit.notes[-1].text:
+        if visit.notes and param_with(visit.notes[-1].carrier, text) and text not in visit.notes[-1].text:
             # A note's title and its text go in one request.
             visit.notes.append(TypedText(text, visit.notes[-1].carrier))
         elif not carrier:
@@ -145,7 +146,7 @@ def _kind_of(carrier: Recorded, text: str, visit: RecordedVisit) -> list[TypedTe
     if not talks and named & words.SEARCH:
         lists = stored or named & words.DOCUMENT or visit.turns
         return visit.searches if lists else visit.turns
-    in_file = (slot := slot_with(carrier, text)) and isinstance(slot.value, SentFile)
+    in_file = (param := param_with(carrier, text)) and isinstance(param.value, SentFile)
     if in_file or (not talks and named & words.DOCUMENT):
         return visit.searches if carrier.method == "GET" else visit.notes
     earlier = any(holds(turn.text, text) and turn.carrier.route != carrier.route for turn in visit.turns)
@@ -153,29 +154,29 @@ def _kind_of(carrier: Recorded, text: str, visit: RecordedVisit) -> list[TypedTe
 
 
 def _carrier(entries: list[Recorded], text: str, later_texts: list[str]) -> Recorded | None:
-    carriers = [entry for entry in entries if text in entry.sent and slot_with(entry, text) and not entry.redirected]
+    carriers = [entry for entry in entries if text in entry.sent and param_with(entry, text) and not entry.redirected]
     # A client that resends its transcript carries the text again with each later message.
     newer = [other for other in later_texts if other not in text]
-    carriers = [each for each in carriers if not any(slot_with(each, other) for other in newer)] or carriers[:1]
+    carriers = [each for each in carriers if not any(param_with(each, other) for other in newer)] or carriers[:1]
     return max(carriers, key=lambda entry: _likelihood(entry, text), default=None)
 
 
 def _likelihood(entry: Recorded, text: str) -> int:
     """How much a request looks like the one that asks the model, rather than a draft, a title or a statistic."""
-    slot, answer = slot_with(entry, text), find_answer(entry, text)
+    param, answer = param_with(entry, text), find_answer(entry, text)
     signs = (
         (3, entry.route_words & words.TALK),
-        (3, answer and answer.score >= 4),
-        (2, entry.is_stream or "event-stream" in entry.media_type or entry.status == 202),
+        (3, answer and answer.is_likely),
+        (2, entry.is_stream or entry.status == 202),
         (-1, entry.method in ("GET", "PUT", "PATCH") or entry.status == 204),
         (-4, entry.route_words & {"title", "save", "rename", "sync"}),
-        (-4, slot and words.split(slot.name) & {"title", "name", "draft", "label"}),
+        (-4, param and words.split(param.name) & {"title", "name", "draft", "label"}),
         (-4, _only_shows(entry, text)),
         (-4, "event" in entry.route_words and not entry.socket and not entry.is_stream),
         (-9, is_background(entry)),
         (-9, entry.failed),
     )
-    return sum(points for points, seen in signs if seen)
+    return words.score(signs)
 
 
 def _only_shows(entry: Recorded, text: str) -> bool:
@@ -188,7 +189,7 @@ def _own_origin(recorded: list[Recorded], texts: list[str]) -> str:
     """The page's origin, or that of its API on the same site. A third party may be sent the text too."""
     scores: dict[str, int] = {}
     for entry in recorded:
-        for text in (text for text in texts if text in entry.sent and slot_with(entry, text)):
+        for text in (text for text in texts if text in entry.sent and param_with(entry, text)):
             if not has_password(entry):
                 scores[entry.origin] = max(scores.get(entry.origin, -99), _likelihood(entry, text))
     if not scores:
@@ -212,8 +213,8 @@ def _site(origin: str) -> str:
 
 def _continues(first: TypedText, later: TypedText) -> bool:
     seen = first.carrier.sent + first.carrier.text
-    ids = (slot for slot in later.carrier.slots if words.split(slot.name) & (words.CONVERSATION | words.SESSION))
-    return first.text in later.carrier.sent or any(slot.value and holds(seen, str(slot.value)) for slot in ids)
+    ids = (param for param in later.carrier.params if words.split(param.name) & (words.CONVERSATION | words.SESSION))
+    return first.text in later.carrier.sent or any(param.value and holds(seen, str(param.value)) for param in ids)
 
 
 def _not_found(where: str) -> InputError:

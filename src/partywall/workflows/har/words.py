@@ -1,6 +1,7 @@
 """What the names and values in a recording usually mean."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -19,7 +20,7 @@ USER = word_set(
 PER_MESSAGE = word_set("message msg request req nonce idempotency trace correlation run job task turn event")
 SHARED = word_set("model assistant agent bot app application project widget flow provider version locale lang site")
 SIGN_IN = word_set("login signin auth authenticate token guest csrf xsrf anonymous bootstrap handshake")
-ONE_CONNECTION = word_set("ticket ws socket websocket sse negotiate")
+SOCKET_SETUP = word_set("ticket ws socket websocket sse negotiate")
 SIGN_OUT = word_set("logout signout register signup")
 TALK = word_set("chat message completion ask send stream generate prompt run reply answer invoke predict converse")
 BACKGROUND = word_set(
@@ -57,6 +58,11 @@ def split(name: str) -> frozenset[str]:
 
 def _singular(word: str) -> str:
     return word if word.endswith(("ss", "us", "eos", "ws")) else word.removesuffix("s") or word
+
+
+def score(signs: Iterable[tuple[int, object]]) -> int:
+    """Add up the points of the signs that hold."""
+    return sum(points for points, seen in signs if seen)
 
 
 def id_name(segment: str) -> str:

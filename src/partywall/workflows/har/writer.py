@@ -28,11 +28,11 @@ PHASES = {
 _WIDTH = 118
 
 
-def write_toml(app: dict[str, Any], draft: FlowDraft, users: list[dict[str, Any]], heading: str) -> str:
+def write_toml(url: str, draft: FlowDraft, users: list[dict[str, Any]], heading: str) -> str:
     blocks = [_comment(heading)]
-    if draft.doubts:
-        blocks.append("\n".join(["# To check:", *(_comment(doubt, "- ") for doubt in draft.doubts)]))
-    settings = app | draft.settings
+    if draft.warnings:
+        blocks.append("\n".join(["# To check:", *(_comment(warning, "- ") for warning in draft.warnings)]))
+    settings: dict[str, Any] = {"url": url} | draft.settings
     documents = settings.pop("documents", None)
     blocks += [_table("[app]", settings), *([_table("[app.documents]", documents)] if documents else [])]
     for phase, purpose in PHASES.items():
