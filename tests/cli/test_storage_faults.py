@@ -58,7 +58,8 @@ async def test_a_disk_that_fills_up(tmp_path, monkeypatch, name, leaks):
 
 
 def test_a_write_that_is_cut_short_keeps_the_leak(leaking):
-    done = run(f"{AUDIT} --out run", leaking, before="ulimit -f 2;")
+    # Under the limit, Python would leave truncated .pyc files that break every later run.
+    done = run(f"{AUDIT} --out run", leaking, before="ulimit -f 2; PYTHONDONTWRITEBYTECODE=1")
     verdicts = {(each["check"], each["verdict"]) for each in json.loads(done.stdout)["findings"]}
     assert (done.returncode, verdicts) == (1, {("stored-objects", "leak"), ("run-folder", "inconclusive")})
     assert build_report([leaking / "run"]).exit_status != 0
