@@ -131,3 +131,10 @@ def test_any_rows_parse_or_are_refused(rows):
         assert error.remedy
     else:
         assert all(seconds >= 0 for timing in timings for seconds in timing.seconds.values())
+
+
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
+    header = "client_seconds,condition\n# a note\n#1,fresh\n1,fresh\n"
+    assert parse_timings(header + "#N/A,primed\n", source="t") == [Timing(False, {"client": 1}), Timing(True, {})]
+    with pytest.raises(InputError, match="line 5: the client value '#DIV/0!'"):
+        parse_timings(header + "#DIV/0!,primed\n", source="t")

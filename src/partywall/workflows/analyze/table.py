@@ -17,6 +17,8 @@ _HEADER_WITHIN_LINES = 50
 _CONDITIONS = {"primed": True, "fresh": False}
 _UNITS = {"seconds": 1.0, "second": 1.0, "secs": 1.0, "sec": 1.0, "s": 1.0}
 _UNITS |= {"milliseconds": 1e-3, "millis": 1e-3, "ms": 1e-3, "microseconds": 1e-6, "us": 1e-6, "ns": 1e-9}
+# A spreadsheet's #N/A or #DIV/0! starts no comment: dropping those rows would hide that times are missing.
+_COMMENT = re.compile(r"#(?!(N/A|[A-Z/0]+[!?])$)", re.IGNORECASE)
 _COLUMNS = "sent_at, condition, client_seconds and server_seconds"
 
 _T = TypeVar("_T")
@@ -78,7 +80,7 @@ def _read_rows(text: str, source: str) -> tuple[dict[str, _CsvColumn], list[_Row
     try:
         for raw in reader:
             cells, line = _stripped(raw), header_line + reader.line_num
-            if not any(cells) or cells[0].startswith("#") or cells == header:
+            if not any(cells) or _COMMENT.match(cells[0]) or cells == header:
                 continue
             if any(cells[len(header) :]):
                 remedy = "If it has decimal commas, separate the columns with semicolons."
