@@ -269,3 +269,42 @@ def test_each_lapse_is_one_group_that_says_when_it_ended(tmp_path):
         "First seen at 2025-01-02 00:00 UTC, and last at 2025-01-03 00:00 UTC. It had ended by 2025-01-05 06:00 UTC.",
         "First seen at 2025-01-07 00:00 UTC, and last at 2025-01-07 00:00 UTC. No later probe shows that it has ended.",
     ]
+
+
+def test_a_lapse_without_trials_is_not_replaced_by_the_next_lapse(tmp_path):
+    stretches = [finding(verdict, day) for day, verdict in enumerate(["leak", "leak", "isolated", "leak"])]
+    report = build_report([kept(tmp_path, *stretches, command="watch")])
+    assert [each.at.day for each in report.findings if each.verdict == "leak"] == [2, 4]
+
+
+def test_a_pass_at_no_known_address_clears_nothing(tmp_path):
+    before = engine(tmp_path / "a", "leak", 0, 1)
+    after = kept(tmp_path / "b", finding("isolated", 1, target="default"))
+    assert build_report([before, after]).verdict == "leak"
+    assert "fixed" not in changes(before, after)
+
+
+async def test_a_shorter_play_of_a_scenario_does_not_clear_its_leak(tmp_path):
+    for name, repeats in (("a", 8), ("b", 1)):
+        app = practice("pool", workers=8)
+        await audit_app(app, out=tmp_path / name, name="chat", check=only("sequence", repeats=repeats))
+    assert [build_report([tmp_path / name]).verdict for name in "ab"] == ["leak", "isolated"]
+    assert "fixed" not in changes(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(("settings", "changed"), [("wait", "fixed"), ("no wait", "not retested")])
+def test_a_pass_that_lists_what_it_tried_needs_the_same_settings(tmp_path, settings, changed):
+    before = kept(tmp_path / "a", finding("leak", variant="later"), header={"settings_digest": "wait"})
+    passed = finding("isolated", 1, evidence={"tried": ["later"]})
+    after = kept(tmp_path / "b", passed, header={"settings_digest": settings})
+    assert changes(before, after) == [changed]
+    assert (build_report([tmp_path]).verdict == "leak") == (changed != "fixed")
+
+
+def test_the_comparison_accepts_every_retest_that_a_merge_does(tmp_path):
+    before = kept(tmp_path / "before", finding("leak", variant="file"), header={})
+    kept(tmp_path / "after/a", finding("isolated", 1), header={"settings_digest": "other"})
+    kept(tmp_path / "after/b", finding("isolated", 2, variant="response", **WHOLE), header={})
+    kept(tmp_path / "after/c", finding("isolated", 3), header={"settings_digest": "other", "names": ["acme"]})
+    assert build_report([tmp_path]).verdict == "isolated"
+    assert "fixed" in changes(before, tmp_path / "after")

@@ -118,3 +118,20 @@ def test_a_changed_record_of_coverage_clears_nothing(tmp_path, before):
     after = scan(tmp_path / "after", "app/chat")
     edit_json(after / COVERAGE, lambda coverage: coverage.update(named=["app"]))
     assert "fixed" not in outcome(before, after)[1]
+
+
+def test_a_scan_that_could_not_read_a_file_on_the_leaks_path_clears_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("app").mkdir()
+    Path("app/state.py").write_text("history = []\n")
+    Path("app/exports.py").write_text("from state import history\n")
+    Path("app/main.py").write_text(
+        "from flask import Flask, request\nfrom exports import history\napp = Flask(__name__)\n"
+        "@app.post('/chat')\ndef chat():\n"
+        "    history.append({'role': 'user', 'content': request.json['message']})\n    return {'all': history}\n"
+    )
+    before = scan(tmp_path / "before", "app")
+    Path("app/exports.py").write_text("from state import (history\n")
+    after = scan(tmp_path / "after", "app")
+    assert outcome(before, after)[1] == ["not retested"]
+    assert "app/state.py" in {each.path for each in build_report([before, after]).findings}

@@ -92,7 +92,7 @@ def _entries(judged: JudgedRun) -> list[Entry]:
         coverage=run.coverage,
         partial=any(not each.path and each.verdict is Verdict.INCONCLUSIVE for each in findings),
         unread=frozenset(each.path for each in findings if each.path and each.verdict is Verdict.INCONCLUSIVE),
-        set_aside=frozenset(each.fingerprint or "" for each in (run.result.suppressed if run.result else ())),
+        suppressed=frozenset(each.fingerprint or "" for each in (run.result.suppressed if run.result else ())),
     )
     return link(findings, origin, run.records)
 

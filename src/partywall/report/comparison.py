@@ -8,7 +8,7 @@ from partywall.findings import Finding, Verdict
 from partywall.report.entries import Entry, by_urgency
 from partywall.report.merged import Change, ChangeKind
 from partywall.report.moves import addresses, find_moves, place
-from partywall.report.retests import RetestRule, by_subject, follows, is_rerun, is_same
+from partywall.report.retests import RetestRule, by_subject, is_rerun, is_same, overlaps
 from partywall.report.risks import SCAN
 from partywall.report.wording import TARGET_URL, moment
 
@@ -34,7 +34,7 @@ def compare(before: Sequence[Entry], after: Sequence[Entry], moved: Sequence[str
             again = [new for new in successors if new.verdict is old.verdict is Verdict.LEAK and is_same(new, old)]
             found.still_leaking += [new.finding for new in again if new not in explained]
             explained.update(again, (new for new in successors if new.verdict is not Verdict.LEAK))
-            if again or not (change := _change(rule, old, successors)):
+            if again or not (change := _change(rule, old, successors, later[key])):
                 continue
             if change.change == "new leak":
                 explained.add(successors[0])
@@ -52,16 +52,17 @@ def compare(before: Sequence[Entry], after: Sequence[Entry], moved: Sequence[str
 
 def _successors(rule: RetestRule, old: Entry, later: Sequence[Entry]) -> list[Entry]:
     """Return the findings that are about the same thing as `old`, the most urgent first."""
-    # A scan that says why it missed the file still speaks of the finding, although it cannot clear it.
+    # A scan that says why it missed the file is still about the finding, although it cannot clear it.
     gaps = [new for new in later if new.verdict is Verdict.INCONCLUSIVE and new.finding.path in old.paths]
     here = [new for new in later if rule.is_same_place(new, old)]
-    related = by_urgency(new for new in (*gaps, *here) if follows(new, old))
+    related = by_urgency(new for new in (*gaps, *here) if overlaps(new, old))
     return related or [new for new in here if is_rerun(new, old)][-1:]
 
 
-def _change(rule: RetestRule, old: Entry, successors: Sequence[Entry]) -> Change | None:
+def _change(rule: RetestRule, old: Entry, successors: Sequence[Entry], later: Sequence[Entry]) -> Change | None:
     if old.verdict is Verdict.LEAK:
-        if proofs := [new for new in successors if rule.supersedes(new, old)]:
+        # Any later finding may clear it. The one that is shown is a successor if possible.
+        if proofs := [new for new in (*later, *successors) if rule.supersedes(new, old)]:
             return _cleared(old, proofs[-1])
         successors = [new for new in successors if new.verdict is Verdict.INCONCLUSIVE]
     if not successors:
@@ -74,7 +75,7 @@ def _change(rule: RetestRule, old: Entry, successors: Sequence[Entry]) -> Change
 
 
 def _cleared(leak: Entry, proof: Entry) -> Change:
-    if leak.finding.fingerprint in proof.origin.set_aside:
+    if leak.finding.fingerprint in proof.origin.suppressed:
         return Change(change="suppressed", before=leak.finding)
     was, now = (place(each) or each.header.get("url") for each in (leak, proof))
     note = f"It was tested at {was}, and now at {now}. The old address was not tested again."
@@ -88,7 +89,7 @@ def _cleared(leak: Entry, proof: Entry) -> Change:
 
 def _why_not_retested(rule: RetestRule, leak: Entry, later: Sequence[Entry]) -> tuple[str, str]:
     """Return the reason and the remedy."""
-    related = [new for new in later if follows(new, leak) or is_rerun(new, leak)]
+    related = [new for new in later if overlaps(new, leak) or is_rerun(new, leak)]
     here = [new for new in related if rule.is_same_place(new, leak)]
     if here and not any(rule.is_later(new, leak) for new in here):
         return "these runs were not made after it", "Test it again, or swap the baseline and the runs."

@@ -26,10 +26,10 @@ class Origin:
     """A digest of a scan's paths and settings. It is all that a scan by release 0.1 recorded of them."""
     coverage: Coverage | None = None
     partial: bool = False
-    """Whether a scan stopped early or lost its way, in no file that it could name."""
+    """Whether a scan was inconclusive as a whole, and not just in some files."""
     unread: frozenset[str] = frozenset()
     """Files that a scan could not read."""
-    set_aside: frozenset[str] = frozenset()
+    suppressed: frozenset[str] = frozenset()
     """The fingerprints of suppressed findings."""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from partywall.findings import Verdict
 from partywall.report.entries import Entry
 from partywall.report.retests import RetestRule, by_subject
+from partywall.report.wording import LAPSE
 from partywall.runs.records import WATCH
 
 
@@ -16,7 +17,7 @@ def standing(entries: Sequence[Entry]) -> list[Entry]:
         group.sort(key=lambda entry: entry.moment)
         for index, old in enumerate(group):
             later = (group[each] for each in range(index + 1, len(group)))
-            if any(rule.supersedes(new, old) and not _outlasts(old, new) for new in later):
+            if any(rule.supersedes(new, old) and not _is_lapse_to_keep(old, new) for new in later):
                 replaced.add(old)
     # "There is nothing to test" names no target, so a later test of any target answers it.
     tested = (
@@ -28,10 +29,12 @@ def standing(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry not in replaced]
 
 
-def _outlasts(old: Entry, new: Entry) -> bool:
-    """A lapse that has ended still happened. Only a restatement of it, without trials, gives way to the next."""
+def _is_lapse_to_keep(old: Entry, new: Entry) -> bool:
+    """A lapse that has ended still happened. Within one lapse, a finding without trials gives way to the next."""
     if old.risk.id != WATCH or old.verdict is not Verdict.LEAK:
         return False
+    if new.finding.evidence.get(LAPSE) != old.finding.evidence.get(LAPSE):
+        return True
     pair = old.finding.owner, old.finding.observer
     trials = old.record.of_kind("trial") if old.record else ()
-    return new.verdict is not Verdict.LEAK or any((each.get("owner"), each.get("observer")) == pair for each in trials)
+    return any((each.get("owner"), each.get("observer")) == pair for each in trials)

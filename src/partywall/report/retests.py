@@ -1,5 +1,7 @@
 """The one rule for whether a finding is a later test of all that an earlier finding was about."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -33,7 +35,8 @@ class RetestRule:
     def is_same_place(self, new: Entry, old: Entry) -> bool:
         """Whether `new` comes from the address of `old`, or from a scan of all the same code."""
         if old.risk.id != SCAN:
-            return old.verdict is Verdict.SKIPPED or new.address in (old.address, self._moves.get(old.address or ""))
+            has_moved = (old.address, new.address) in self._moves.items()
+            return old.verdict is Verdict.SKIPPED or new.address == old.address or has_moved
         if is_same(new, old) and self._is_same_root(new.origin, old.origin):
             return True
         return self._scan_includes(new.origin, old.origin) and _scan_read(new.origin, old)
@@ -47,7 +50,10 @@ class RetestRule:
         """A leak can vanish when any file on its path is left out, so a scan must include every earlier file."""
         if new.partial or not self._is_same_root(new, old):
             return False
-        return new.coverage.includes(old.coverage) if new.coverage and old.coverage else bool(old.scope)
+        if not (new.coverage and old.coverage):
+            return bool(old.scope)
+        was_read = old.coverage.found - old.coverage.locate(old.unread)
+        return new.coverage.includes(old.coverage) and was_read.isdisjoint(new.coverage.locate(new.unread))
 
 
 def by_subject(entries: Iterable[Entry]) -> dict[tuple[str, str | None], list[Entry]]:
@@ -72,25 +78,41 @@ def _scan_read(new: Origin, old: Entry) -> bool:
 
 def _replaces(new: Entry, old: Entry) -> bool:
     if Verdict.SKIPPED in (old.verdict, new.verdict):
-        return old.verdict is Verdict.SKIPPED and (_route(new), _case(new)) == (_route(old), _case(old))
+        return old.verdict is Verdict.SKIPPED and _case(new) == _case(old)
     if not _reached_its_routes(new, old):
         return False
     if is_rerun(new, old):
         return True
-    if not follows(new, old) or (old.finding.owner is None and not new.identities >= old.identities):
+    if not overlaps(new, old) or (old.finding.owner is None and not new.identities >= old.identities):
         return False
-    if old.verdict is not Verdict.LEAK:
-        return True
+    return old.verdict is not Verdict.LEAK or _answers_leak(new, old)
+
+
+def _answers_leak(new: Entry, leak: Entry) -> bool:
+    """Whether `new`, which overlaps the leak, found it again or shows that it has gone."""
     if new.verdict is Verdict.INCONCLUSIVE:
         return False
-    if old.risk.id == SCAN:
+    if leak.risk.id == SCAN or (new.verdict is Verdict.LEAK and is_same(new, leak)):
         return True
-    if _is_whole_case(new) and not _is_whole_case(old):
+    if _is_whole_case(new) and not _is_whole_case(leak):
         return False
-    if _held(new.finding, old.part) is True:
-        return True
-    # Other settings, such as shorter prompts, may be blind to what leaked.
-    return is_same(new, old) and (new.verdict is Verdict.LEAK or _settings(new) == _settings(old))
+    # Other settings, such as shorter prompts or fewer repeats, may be blind to what leaked.
+    if _settings(new) != _settings(leak) and not _differ_only_in_other_scenarios(new, leak):
+        return False
+    return is_same(new, leak) or _held(new.finding, leak.part) is True
+
+
+def _differ_only_in_other_scenarios(new: Entry, leak: Entry) -> bool:
+    """Whether both runs played the leak's scenario with the default settings."""
+
+    def played_with_defaults(entry: Entry) -> bool:
+        scenarios = entry.header.get("settings", {}).get("scenarios")
+        # A case keeps only a digest of the settings that were changed.
+        texts = ("{}", json.dumps({"scenarios": scenarios}, separators=(",", ":")))
+        digests = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+        return isinstance(scenarios, list) and leak.part in scenarios and _settings(entry) in digests
+
+    return played_with_defaults(new) and played_with_defaults(leak)
 
 
 def _reached_its_routes(new: Entry, old: Entry) -> bool:
@@ -105,13 +127,9 @@ def _reached_its_routes(new: Entry, old: Entry) -> bool:
 def is_rerun(new: Entry, old: Entry) -> bool:
     """Whether `new` is from a case that tried all that the old one did, and came out clean where `old` applies.
 
-    A fault that has gone may leave no finding of its own, so it is the whole case that speaks.
+    A fault that has gone may leave no finding of its own, so all the findings of the case decide.
     """
-    if (
-        not (new.record and old.record)
-        or old.risk.id == WATCH
-        or (_route(new), _case(new)) != (_route(old), _case(old))
-    ):
+    if not (new.record and old.record) or old.risk.id == WATCH or _case(new) != _case(old):
         return False
     if _settings(new) != _settings(old) or not new.identities >= old.identities:
         return False
@@ -124,26 +142,26 @@ def is_rerun(new: Entry, old: Entry) -> bool:
 
 
 def _held(finding: Finding, part: str | None) -> bool | None:
-    """Whether that scenario or trap was tried and held. None if the finding does not list what it tried."""
+    """Whether that scenario or kind of input was tried and passed. None if the finding does not list what it tried."""
     scenarios, tried = finding.evidence.get("scenarios"), finding.evidence.get("tried")
     if isinstance(scenarios, dict) and isinstance(outcome := scenarios.get(part), dict):
         return outcome.get("result") == "held"
     return part in tried if part and isinstance(tried, list) else None
 
 
-def follows(new: Entry, old: Entry) -> bool:
+def overlaps(new: Entry, old: Entry) -> bool:
     """Whether `new` is about the same thing as `old`, or about a whole of which one is part."""
     if old.risk.id == SCAN:
         return True
-    if _route(new) != _route(old) or _case(new) != _case(old):
+    if _case(new) != _case(old):
         return False
     if _is_whole_case(new) or _is_whole_case(old):
         return True
     if new.part and new.part == old.part and None in (new.finding.owner, old.finding.owner):
         return True
-    # A leak to an anonymous caller, or to the owner itself, has no pass of its own. The owner's others speak for it.
-    stray = old.finding.observer not in old.identities - {old.finding.owner}
-    same_pair = _pair(new) == _pair(old) or (stray and old.record is not None and _pair(new)[0] == _pair(old)[0])
+    # A leak to an anonymous caller, or to the owner itself, has no pass of its own, so any pair of that owner counts.
+    unpaired = old.record is not None and old.finding.observer not in old.identities - {old.finding.owner}
+    same_pair = _pair(new) == _pair(old) or (unpaired and new.finding.owner == old.finding.owner)
     return same_pair and (new.part == old.part or not new.part or not old.part)
 
 
@@ -161,13 +179,10 @@ def _pair(entry: Entry) -> tuple[str | None, str | None]:
     return entry.finding.owner, entry.finding.observer
 
 
-def _route(entry: Entry) -> tuple[str | None, ...]:
-    return entry.finding.check, entry.finding.api, entry.finding.model, entry.finding.path
+def _case(entry: Entry) -> tuple[str | None, ...]:
+    finding = entry.finding
+    return finding.check, finding.api, finding.model, finding.path, entry.header.get("variant")
 
 
 def _settings(entry: Entry) -> str | None:
     return entry.header.get("settings_digest")
-
-
-def _case(entry: Entry) -> str | None:
-    return entry.header.get("variant")
