@@ -13,7 +13,7 @@ from aiohttp import web
 from partywall.audit.budget import Meter
 from partywall.audit.endpoint import Endpoint
 from partywall.audit.errors import BudgetSpentError, TargetError
-from partywall.audit.refusals import retry_after
+from partywall.audit.retries import retry_after
 from partywall.config.audit import Budget
 from partywall.config.identity import Credentials, Identity
 from partywall.config.target import Target

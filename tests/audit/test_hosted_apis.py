@@ -9,7 +9,7 @@ from aiohttp import web
 
 from partywall import run_audit
 from partywall.audit.errors import PromptTooLongError, TargetError
-from partywall.audit.refusals import retry_after
+from partywall.audit.retries import retry_after
 from partywall.practice import replies
 from partywall.practice.engine import Engine
 from partywall.wire import DIALECTS

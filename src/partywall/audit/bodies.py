@@ -26,7 +26,7 @@ class Body:
     """The JSON value, or one for each event or line. An event that is not JSON is its text."""
 
     @property
-    def channels(self) -> list[str]:
+    def joined_strings(self) -> list[str]:
         """The strings found at each path, joined in order. This puts a streamed text back together."""
         found: dict[tuple[str, ...], list[str]] = defaultdict(list)
         pending: list[tuple[tuple[str, ...], Any]] = [((), self.documents)]
@@ -52,6 +52,12 @@ def read_body(raw: bytes) -> Body:
         return Body("events", [_parse(event) or event.decode(errors="replace") for event in events])
     lines = [value for line in raw.splitlines() for value in _values_in(_TYPE_CODE.sub(b"", line))]
     return Body("lines", lines) if lines else Body("text", [])
+
+
+def as_event(data: bytes, name: str | None = None) -> bytes:
+    """Write a socket's frame as a server-sent event, so that `read_body` serves every protocol."""
+    heading = f"event: {' '.join(name.split())}\n".encode(errors="replace") if name else b""
+    return heading + b"".join(b"data: %s\n" % line for line in data.splitlines() or [b""]) + b"\n"
 
 
 def _values_in(line: bytes) -> list[Any]:

@@ -103,3 +103,8 @@ class Meter:
         if self._limits[setting] < total:
             problem = f"This check's share of the {limit} ran out. The rest was kept for the checks after it."
         return BudgetSpentError(problem, f"Raise {setting} under [budget].")
+
+
+def estimate_tokens(message: str) -> int:
+    """Apps report no usage, so a message is charged by its length, on the high side."""
+    return len(message) // 3

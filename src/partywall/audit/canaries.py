@@ -53,10 +53,15 @@ class Sighting:
     text: str
     """The decoded text that holds it. This may be a stranger's data: keep only an excerpt."""
 
+    @property
+    def in_header(self) -> bool:
+        return self.place.startswith("header")
+
     def excerpt(self, context: int, clean: Callable[[str], str]) -> str:
         """Return the canary with `context` characters each side, passed through `clean`, which should redact."""
-        match = re.search(r"[\W_]*".join(map(re.escape, _squeeze(self.canary))), self.text, re.IGNORECASE)
-        if not match or not context or len(match[0]) > _MARGIN:
+        match = re.search(r"[\W_]*".join(map(re.escape, _letters(self.canary))), self.text, re.IGNORECASE)
+        # The rest of a header may be a session's cookie.
+        if not match or not context or self.in_header or len(match[0]) > _MARGIN:
             return self.canary
         before = clean(self.text[max(0, match.start() - context - _MARGIN) : match.start()])
         after = clean(self.text[match.end() : match.end() + context + _MARGIN])
@@ -66,13 +71,13 @@ class Sighting:
 
 def find_in_text(canaries: Collection[str], text: str, place: str = "text") -> list[Sighting]:
     """Return the first sighting of each canary, in any case, spacing or escaping."""
-    missing = {canary: _squeeze(canary) for canary in canaries}
+    missing = {canary: _letters(canary) for canary in canaries}
     found = []
     for reading in _readings(text):
         if not missing:
             break
-        squeezed = _squeeze(reading)
-        for canary in [canary for canary, letters in missing.items() if letters in squeezed]:
+        searched = _letters(reading)
+        for canary in [canary for canary, letters in missing.items() if letters in searched]:
             found.append(Sighting(canary, place, reading))
             del missing[canary]
     return found
@@ -81,7 +86,7 @@ def find_in_text(canaries: Collection[str], text: str, place: str = "text") -> l
 def find_in_reply(canaries: Collection[str], body: bytes, headers: Mapping[str, str] | None = None) -> list[Sighting]:
     """Search all of an HTTP reply, including text that is split over the events of a stream."""
     parsed = read_body(body)
-    texts = [("body" if parsed.shape == "json" else "stream", channel) for channel in _joined_texts(body, parsed)]
+    texts = [("body" if parsed.shape == "json" else "stream", text) for text in _joined_texts(body, parsed)]
     texts.append(("body", body.decode(errors="replace")))
     texts += [(f"header {name}", f"{name}: {value}") for name, value in (headers or {}).items()]
     found: dict[str, Sighting] = {}
@@ -99,14 +104,14 @@ def _spelled_across_fields(canaries: Collection[str], body: Body) -> Iterator[st
     """Yield the canaries whose pieces come in successive events, as when reasoning turns into the answer."""
     if len(body.documents) < 2 or not canaries:
         return
-    whole = {_squeeze(canary): canary for canary in canaries}
+    whole = {_letters(canary): canary for canary in canaries}
     lengths = {len(word) for word in whole}
     beginnings = {word[:end] for word in whole for end in range(1, len(word))}
     # What has been spelled so far, and whether it has paused. With more pauses, chance could spell a canary.
     spelled: set[tuple[str, bool]] = set()
     waiting: deque[set[tuple[str, bool]]] = deque(maxlen=_LONGEST_PAUSE)
     for event in body.documents:
-        pieces = {_squeeze(text) for text in Body(body.shape, [_unwrapped(event)]).channels} - {""}
+        pieces = {_letters(text) for text in Body(body.shape, [_unwrapped(event)]).joined_strings} - {""}
         longer = {(start + piece, paused) for start, paused in spelled.union(*waiting) for piece in pieces}
         yield from (whole[text[:length]] for text, _ in longer for length in lengths if text[:length] in whole)
         if pieces:
@@ -118,7 +123,7 @@ def _spelled_across_fields(canaries: Collection[str], body: Body) -> Iterator[st
 def _joined_texts(raw: bytes, body: Body) -> list[str]:
     """Put a stream's text back together in each way, since events of other kinds may come between its pieces."""
     if body.shape == "json" or len(body.documents) < 2:
-        return body.channels
+        return body.joined_strings
     named: dict[bytes, list[bytes]] = defaultdict(list)
     for event in _EVENT_END.split(raw):
         named[b"".join(_EVENT_NAME.findall(event)).strip()].append(event)
@@ -128,7 +133,7 @@ def _joined_texts(raw: bytes, body: Body) -> list[str]:
         labels = map(event.get, _KIND_FIELDS) if isinstance(event, dict) else ()
         kinds[" ".join(label for label in labels if isinstance(label, str))].append(event)
     streams += [Body(body.shape, events) for events in kinds.values()]
-    return list(dict.fromkeys(channel for stream in (body, *streams) for channel in stream.channels))
+    return list(dict.fromkeys(text for stream in (body, *streams) for text in stream.joined_strings))
 
 
 def _unwrapped(event: Any) -> Any:
@@ -141,7 +146,7 @@ def _unwrapped(event: Any) -> Any:
     return {name: opened(value) for name, value in event.items()} if isinstance(event, dict) else opened(event)
 
 
-def _squeeze(text: str) -> str:
+def _letters(text: str) -> str:
     return _GAPS.sub("", text).lower()
 
 

@@ -1,6 +1,5 @@
 """A model endpoint, as one identity reaches it."""
 
-import asyncio
 import json
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +8,9 @@ from yarl import URL
 
 from partywall.audit.budget import Meter
 from partywall.audit.errors import TargetError
-from partywall.audit.refusals import refusal, retry_after
-from partywall.audit.transport import Request, Response, Transport, endless_reply
+from partywall.audit.refusals import refusal
+from partywall.audit.retries import back_off, retry_after
+from partywall.audit.transport import Request, Response, Transport, connection_of, endless_reply
 from partywall.catalogue import quirks_of_model
 from partywall.config.identity import Credentials, Identity
 from partywall.config.model import shown_url
@@ -68,12 +68,9 @@ class Endpoint:
         self.dialect = DIALECTS[target.api]
         self._target = target
         self._credentials = credentials
-        self._meter = meter
+        self.meter = meter
         self._redactor = redactor
-        own_certificate = {"client_cert": identity.client_cert, "client_key": identity.client_key}
-        self._transport = Transport(
-            target.model_copy(update=own_certificate if identity.client_cert else {}), meter, redactor
-        )
+        self._transport = Transport(connection_of(identity, target), meter, redactor)
         self._aws_region = identity.aws_region or target.aws_region or region_in(self.url, self.model)
         self._quirks = self.dialect.quirks_of(self.url, self.model) | quirks_of_model(self.model)
         self._has_answered = False
@@ -110,7 +107,7 @@ class Endpoint:
                     raise first_refusal
                 self._quirks |= quirks | self.dialect.quirks_shown(exchange.reply)
                 self._has_answered = True
-                self._meter.answers += 1
+                self.meter.answers += 1
                 self._settle_tokens(prompt, exchange.reply)
                 return exchange
 
@@ -170,7 +167,7 @@ class Endpoint:
 
     def _settle_tokens(self, prompt: Prompt, reply: Reply) -> None:
         if reply.input_tokens:
-            self._meter.correct(self._estimate_tokens(prompt), reply.input_tokens)
+            self.meter.correct(self._estimate_tokens(prompt), reply.input_tokens)
             if len(prompt.flat_text) > 300:
                 self._tokens_per_character = min(reply.input_tokens / len(prompt.flat_text), 2.0)
 
@@ -178,12 +175,7 @@ class Endpoint:
         retries_longer = self._has_answered or asked is not None or error.status == 429
         if not error.transient or tries > (_RETRIES if retries_longer else _RETRIES_AT_FIRST_CONTACT):
             raise error from None
-        wait = 0.1 * 2**tries if asked is None else asked
-        if wait > min(self._meter.seconds_left, _LONGEST_WAIT_SECONDS):
-            problem = f"{error.problem} The next try would be in {wait:.0f} s, longer than this run can wait."
-            raise TargetError(problem, error.remedy, status=error.status) from None
-        await asyncio.sleep(wait)
-        return wait
+        return await back_off(error, tries, asked, self.meter, _LONGEST_WAIT_SECONDS)
 
 
 def _is_wrong_guess(first: TargetError, last: Refused) -> bool:

@@ -1,15 +1,19 @@
 """Ask the recording model what the app sent it."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from yarl import URL
 
 from partywall.audit.budget import Meter
+from partywall.audit.canaries import Sighting, find_in_reply
 from partywall.audit.errors import TargetError
 from partywall.audit.session import Session
 from partywall.audit.transport import Request, Transport
 from partywall.config.connection import Connection
 from partywall.config.model import shown_url
 
-MODEL_INPUT = "prompt that the app sent to the model"
+_MODEL_INPUT = "prompt that the app sent to the model"
 
 
 class Recorder:
@@ -33,3 +37,8 @@ class Recorder:
             problem = f"The app answered without sending the message to the recording model at {url}."
             raise TargetError(problem, "Point the app's SDK at the recording model before the app makes its client.")
         return bytes(response.body)
+
+
+def sightings_in_prompts(canaries: Collection[str], prompts: bytes) -> list[Sighting]:
+    """Search what `Recorder.prompts_with` returned."""
+    return [replace(each, place=_MODEL_INPUT) for each in find_in_reply(canaries, prompts)] if prompts else []

@@ -1,13 +1,9 @@
-"""Say what an HTTP error means and how long to wait before trying again."""
+"""Say what an HTTP error means."""
 
 import re
-from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 from partywall.audit.errors import PromptTooLongError, TargetError
 from partywall.wire.dialect import OUTPUT_LIMIT
-from partywall.wire.fields import number
 
 _TOO_LONG = re.compile(
     r"context[ _-]?(length|size|window|limit)|too (long|large)|too many (input )?tokens|max\w*[ _]model[ _]len"
@@ -19,7 +15,6 @@ _BAD_KEY = re.compile(r"API key (not valid|expired)", re.IGNORECASE)
 _BAD_SIGNATURE = re.compile(r"signature|security token|credential should be scoped", re.IGNORECASE)
 # These say "model" only in passing, so its name is not what is wrong.
 _ABOUT_A_FIELD = re.compile(r"(with|on|for|by) this model|model returned|model does(n't| not) support", re.IGNORECASE)
-_RETRY_DELAY = re.compile(rb'"retryDelay"\s*:\s*"([\d.]{1,20})s"')
 _TRANSIENT = (408, 409, 424, 425, 429)
 
 
@@ -58,18 +53,3 @@ def refusal(status: int, message: str, *, url: str, caller: str, model: str | No
     else:
         problem, remedy = f"{url} refused the request {said}.", "Check api, and any body or headers that you set."
     return TargetError(problem, remedy, status=status, transient=transient)
-
-
-def retry_after(headers: Mapping[str, str], body: bytes = b"") -> float | None:
-    if in_body := _RETRY_DELAY.search(body):
-        return number(in_body[1].decode())
-    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
-        return milliseconds / 1000
-    value = headers.get("retry-after", "")
-    if (seconds := number(value)) is not None:
-        return seconds
-    try:
-        when = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds())

@@ -33,6 +33,8 @@ class Session:
     connect: Connect = Endpoint
     learned: dict[Hashable, Any] = field(default_factory=dict)
     """What earlier cases of this run found out about their targets, so that later ones need not pay for it again."""
+    shared: dict[type, Any] = field(default_factory=dict)
+    """What the drivers of this case have in common, such as one browser."""
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Unwound when the case ends, however it ends."""
 

@@ -1,13 +1,12 @@
 """Routes beside the one that takes prompts, which a server may or may not have."""
 
-import asyncio
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 from partywall.audit.bodies import read_body
 from partywall.audit.endpoint import Endpoint
 from partywall.audit.errors import TargetError
-from partywall.audit.refusals import retry_after
+from partywall.audit.retries import back_off, retry_after
 from partywall.audit.transport import Response
 from partywall.wire.reader import describe_body
 
@@ -40,9 +39,9 @@ async def call(
                 return response
             asked = retry_after(response.headers)
         tries += 1
-        if not error.transient or tries >= TRIES or (asked or 0) > _LONGEST_WAIT_SECONDS:
+        if not error.transient or tries >= TRIES:
             raise error
-        await asyncio.sleep(0.05 * 2**tries if asked is None else asked)
+        await back_off(error, tries - 1, asked, endpoint.meter, _LONGEST_WAIT_SECONDS)
 
 
 def document_of(response: Response) -> Any:

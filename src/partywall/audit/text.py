@@ -31,3 +31,8 @@ def random_hex(rng: random.Random, digits: int = 12) -> str:
 def fresh_text(rng: random.Random, words: int) -> str:
     """Return random words after digits, which vary sooner than words do: no two texts share more than a few tokens."""
     return f"{random_hex(rng, 9)} {random_words(rng, max(words - 2, 1))}"
+
+
+def made_up_word(rng: random.Random, syllables: int) -> str:
+    """Return a name that can be pronounced, so that a model repeats it and an index keeps it."""
+    return "".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(syllables)).capitalize()

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractCookieJar
@@ -18,6 +17,7 @@ from partywall._version import __version__
 from partywall.audit.budget import Meter
 from partywall.audit.errors import TargetError
 from partywall.config.connection import Connection
+from partywall.config.identity import Identity
 from partywall.config.model import shown_url
 from partywall.redaction import Redactor
 
@@ -199,13 +199,24 @@ class Transport:
         return TargetError(f"The connection to {url} broke: {detail}.", remedy, transient=True)
 
 
-def same_origin_redirect(url: str, response: Response) -> str | None:
+def connection_of(identity: Identity | None, connection: Connection) -> Connection:
+    """An identity's own client certificate takes the place of the one that all share."""
+    if not (identity and identity.client_cert):
+        return connection
+    return connection.model_copy(update={"client_cert": identity.client_cert, "client_key": identity.client_key})
+
+
+def link_within_origin(url: str, link: str) -> str | None:
+    """Resolve a link that came from `url`, unless it leads to another server or holds credentials."""
     try:
-        destination = URL(url).join(URL(response.headers["location"]))
-        same = destination.origin() == URL(url).origin() and not urlsplit(str(destination)).username
-    except (KeyError, ValueError):
+        destination = URL(url).join(URL(link))
+        return str(destination) if destination.origin() == URL(url).origin() and not destination.user else None
+    except ValueError:
         return None
-    return str(destination) if same else None
+
+
+def same_origin_redirect(url: str, response: Response) -> str | None:
+    return link_within_origin(url, response.headers["location"]) if "location" in response.headers else None
 
 
 def endless_reply(url: str, sign: str) -> TargetError:

@@ -83,7 +83,7 @@ class Read:
     conversation: Chat
     route: AppRoute
     borrowed: Mapping[str, Any] = field(default_factory=dict)
-    stay_until: asyncio.Event | None = None
+    read_until: asyncio.Event | None = None
     """Keep polling or listening until this is set."""
 
 

@@ -1,7 +1,6 @@
 """The interface of every driver: it declares its abilities, performs actions, and says how each one went."""
 
 import asyncio
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from typing import Any, ClassVar
 from partywall.audit.drivers.actions import Action, AppRoute, Chat, CleanUp
 from partywall.audit.drivers.transcript import Transcript
 from partywall.audit.errors import CheckStoppedError, TargetError
-from partywall.audit.refusals import retry_after
+from partywall.audit.retries import back_off, retry_after
 from partywall.audit.session import Session
+from partywall.audit.tasks import finish_all
 from partywall.config.identity import Identity
 
 REFUSALS = (301, 302, 303, 307, 308, 400, 401, 403, 404, 405, 409, 410, 422)
@@ -27,7 +27,7 @@ _CLEAN_UPS_AT_ONCE = 4
 class Ability(Enum):
     """Something that a driver can do. The value tells a user why a scenario that needs it was not tried."""
 
-    MEMORY = "they apply only to an app"
+    CONVERSATIONS = "they apply only to an app"
     IDS = "the request has no {{conversation}}"
     NO_ID = "the framework's page always makes an id"
     NULL_ID = "the request is not JSON"
@@ -55,6 +55,10 @@ class ActionOptions:
     may_be_refused: bool = False
     hang_up_after: float | None = None
     """Seconds from sending the request to disconnecting."""
+
+    def accepts(self, error: TargetError) -> bool:
+        """Say whether the error is a refusal that a sound app may give."""
+        return self.may_be_refused and error.status in REFUSALS
 
 
 @dataclass(repr=False)
@@ -156,46 +160,42 @@ class Driver(ABC):
         self._cleaned = len(self.conversations)
         for first in range(0, len(pending), _CLEAN_UPS_AT_ONCE):
             batch = (self.run(CleanUp(chat)) for chat in pending[first : first + _CLEAN_UPS_AT_ONCE])
-            attempts = await asyncio.gather(*batch)
+            attempts = await finish_all(batch)
             deleted += sum(bool(attempt.answer) for attempt in attempts)
             if any(attempt.error and attempt.error.status is None for attempt in attempts):
                 break
         return deleted
 
-    def check_room(self) -> None:
-        """Call this before creating a conversation, and `made` afterwards."""
+    def check_conversation_limit(self) -> None:
+        """Call this before creating a conversation, and `note_created` afterwards."""
         if len(self.conversations) >= self.max_conversations:
             problem = (
                 f"{self.name or 'The anonymous caller'} has made {self.max_conversations} conversations, its limit."
             )
             raise CheckStoppedError(problem, "Raise max_conversations under [app], or choose fewer scenarios.")
 
-    def made(self, chat: Chat) -> None:
+    def note_created(self, chat: Chat) -> None:
         self.conversations.append(chat)
 
     async def _try(self, action: Action, options: ActionOptions, attempt: Attempt) -> None:
-        for tries in itertools.count():
-            try:
-                attempt.answer = await self.perform(action, attempt.transcript)
-            except TargetError as error:
-                refused = options.may_be_refused and error.status in REFUSALS
-                wait = None if refused or tries >= self.retries else self._wait_for(error, tries, attempt.transcript)
-                if wait is None:
-                    attempt.outcome, attempt.error = Outcome.REFUSED if refused else Outcome.FAILED, error
-                    return
-                attempt.transcript.retried = True
-                await asyncio.sleep(wait)
-            else:
-                attempt.outcome = Outcome.ANSWERED
-                return
+        try:
+            attempt.answer = await self._perform_with_retries(action, options, attempt.transcript)
+        except TargetError as error:
+            attempt.outcome, attempt.error = Outcome.REFUSED if options.accepts(error) else Outcome.FAILED, error
+        else:
+            attempt.outcome = Outcome.ANSWERED
 
-    def _wait_for(self, error: TargetError, tries: int, transcript: Transcript) -> float | None:
-        """Return None if trying again would not help."""
-        if error.status not in BUSY:
-            return None
-        asked = retry_after(transcript.responses[-1].headers) if transcript.responses else None
-        wait = 0.1 * 3**tries if asked is None else asked
-        return wait if wait < min(_LONGEST_WAIT_SECONDS, self.session.meter.seconds_left) else None
+    async def _perform_with_retries(self, action: Action, options: ActionOptions, transcript: Transcript) -> str | None:
+        for failures in range(1, self.retries + 1):
+            try:
+                return await self.perform(action, transcript)
+            except TargetError as error:
+                if options.accepts(error) or error.status not in BUSY:
+                    raise
+                asked = retry_after(transcript.responses[-1].headers) if transcript.responses else None
+                await back_off(error, failures, asked, self.session.meter, _LONGEST_WAIT_SECONDS)
+                transcript.retried = True
+        return await self.perform(action, transcript)
 
 
 async def _hang_up(request: asyncio.Task[None], transcript: Transcript, delay: float | None) -> None:

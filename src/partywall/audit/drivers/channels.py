@@ -9,7 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from partywall.audit.bodies import as_event
 from partywall.audit.errors import CheckStoppedError, TargetError
+from partywall.audit.tasks import cancel_all
 from partywall.audit.transport import Request, Response, Traffic, Transport, collecting, same_origin_redirect
 from partywall.config.flow import AppRequest
 
@@ -47,12 +49,10 @@ class Channel(ABC):
         """Disconnect. It may be called twice, or after a failed `connect`."""
 
     def deliver(self, data: str | bytes, event: str | None = None) -> None:
-        lines = (data.encode(errors="replace") if isinstance(data, str) else data).splitlines()
-        name = f"event: {' '.join(event.split())}\n".encode(errors="replace") if event else b""
         if len(self.response.body) > _MAX_BYTES:
             self.end(TargetError(f"A connection passed {_MAX_BYTES:,} bytes.", "Check what the app sends on it."))
         else:
-            self.response.body += name + b"".join(b"data: %s\n" % line for line in lines or [b""]) + b"\n"
+            self.response.body += as_event(data.encode(errors="replace") if isinstance(data, str) else data, event)
             self.notify()
 
     def end(self, error: Exception | None = None) -> None:
@@ -121,8 +121,7 @@ class HttpChannel(Channel):
 
     async def close(self) -> None:
         if self._task and not self._task.done():
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            await cancel_all(self._task)
 
     @property
     def is_stream(self) -> bool:

@@ -7,11 +7,12 @@ from urllib.parse import quote, unquote, urljoin
 import aiohttp
 from yarl import URL
 
+from partywall.audit.budget import estimate_tokens
 from partywall.audit.drivers.encoding import encode
 from partywall.audit.errors import TargetError
 from partywall.audit.refusals import refusal
 from partywall.audit.session import Session
-from partywall.audit.transport import Request, Transport
+from partywall.audit.transport import Request, Transport, connection_of
 from partywall.config.app import App
 from partywall.config.documents import DOCUMENT_STEPS
 from partywall.config.flow import AppRequest
@@ -24,6 +25,16 @@ from partywall.wire.fields import merge
 HEADER, FIELD, ADDRESS = "header ", "field ", "own url"
 
 
+def is_own_field(name: str) -> bool:
+    return name.startswith((HEADER, FIELD, ADDRESS))
+
+
+def own_values(identity: Identity | None, credentials: Credentials) -> dict[str, Any]:
+    """Return the placeholders that an identity fills."""
+    names = {"identity": identity.name, "tenant": identity.tenant_name} if identity else {}
+    return names | ({"api_key": credentials.api_key} if credentials.api_key else {}) | credentials.values
+
+
 class AppClient:
     """With no identity it is an anonymous caller, and fields that need an identity's values are left out."""
 
@@ -34,16 +45,13 @@ class AppClient:
         self.credentials = session.credentials[identity.name] if identity else Credentials()
         self.redactor = session.redactor
         self.url = identity.url if identity else None
-        self.values: dict[str, Any] = {"identity": identity.name, "tenant": identity.tenant_name} if identity else {}
-        self.values |= ({"api_key": key} if (key := self.credentials.api_key) else {}) | self.credentials.values
+        self.values = own_values(identity, self.credentials)
         self.captured: dict[str, Any] = {}
         """What the login gave."""
         # A browser also keeps cookies from an IP address, and sends secure ones to localhost.
         origin = URL(self.url or app.url).origin()
         self.jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False, treat_as_secure_origin=origin)
-        if identity and identity.client_cert:
-            app = app.model_copy(update={"client_cert": identity.client_cert, "client_key": identity.client_key})
-        self.transport = Transport(app, session.meter, session.redactor, self.jar)
+        self.transport = Transport(connection_of(identity, app), session.meter, session.redactor, self.jar)
 
     @property
     def cookies(self) -> dict[str, str]:
@@ -60,7 +68,7 @@ class AppClient:
         url, headers = self._address(request.url or "", values), self._headers(request, values)
         if request.protocol != "http":
             return Request("GET", url, headers)
-        tokens = len(values.get("message", "")) // 3 if "message" in request.placeholders else 0
+        tokens = estimate_tokens(values.get("message", "")) if "message" in request.placeholders else 0
         return encode(request.method_in(step), url, headers, body, request.encoding, tokens)
 
     def shown(self, request: AppRequest) -> str:

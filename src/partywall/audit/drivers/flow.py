@@ -10,7 +10,7 @@ from typing import Any
 from partywall.audit.bodies import read_body
 from partywall.audit.drivers.actions import Action, AppRoute, Chat, CleanUp, Listen, LogIn, Read, RunStep, Say, Start
 from partywall.audit.drivers.base import Ability, Driver
-from partywall.audit.drivers.client import AppClient
+from partywall.audit.drivers.client import AppClient, is_own_field
 from partywall.audit.drivers.connections import OpenChannels, close_all
 from partywall.audit.drivers.encoding import fresh_id
 from partywall.audit.drivers.ids import conversation_ids, is_visitor, split_identity, user_ids
@@ -20,6 +20,7 @@ from partywall.audit.drivers.replies import answer_in, is_id, is_pending, offere
 from partywall.audit.drivers.routes import implied_by, list_routes
 from partywall.audit.drivers.runner import FlowRunner
 from partywall.audit.drivers.transcript import Transcript
+from partywall.audit.drivers.values import ActionValues
 from partywall.audit.errors import TargetError
 from partywall.audit.session import Session
 from partywall.config.app import App
@@ -45,10 +46,6 @@ class FlowDriver(Driver):
     @property
     def app(self) -> App:
         return self.client.app
-
-    @app.setter
-    def app(self, app: App) -> None:
-        self.client.app = app
 
     @classmethod
     def abilities(cls, subject: App, identities: Sequence[Identity]) -> set[Ability]:
@@ -91,7 +88,7 @@ class FlowDriver(Driver):
         )
 
     def routes(self) -> list[AppRoute]:
-        return list_routes(self.app, self._implied, {name for name in split_identity(self.client)[0] if " " in name})
+        return list_routes(self.app, self._implied, set(filter(is_own_field, split_identity(self.client)[0])))
 
     def ids(self, chat: Chat) -> dict[str, Any]:
         return conversation_ids(self.app, chat)
@@ -112,7 +109,7 @@ class FlowDriver(Driver):
     async def perform(self, action: Action, transcript: Transcript) -> str | None:
         if isinstance(action, LogIn):
             self._has_borrowed_login = bool(action.borrowed)
-            await self.log_in(transcript, action.borrowed)
+            await self._log_in(transcript, action.borrowed)
             return None
         chat = action.conversation.copy() if isinstance(action, Read) else action.conversation
         runner = self._runner(chat, transcript, getattr(action, "borrowed", {}))
@@ -131,14 +128,14 @@ class FlowDriver(Driver):
                     transcript.sent.set()
                     await self.session.meter.pause(action.seconds)
                 case RunStep():
-                    runner.given |= action.values
+                    runner.values.given |= action.values
                     await self._step(runner, action.step, action.index)
                     return "\n".join(reply.response.body.decode(errors="replace") for reply in runner.replies[-1:])
                 case CleanUp():
                     return await self._clean_up(runner)
         return None
 
-    async def log_in(self, transcript: Transcript, borrowed: Mapping[str, Any] | None = None) -> None:
+    async def _log_in(self, transcript: Transcript, borrowed: Mapping[str, Any] | None = None) -> None:
         # An expired token would be rejected at the login too.
         self.client.captured.pop("token", None)
         runner = self._runner(Chat(None), transcript, borrowed or {})
@@ -154,19 +151,16 @@ class FlowDriver(Driver):
             if self._logged_in_at > rejected_at:
                 return
             try:
-                await self.log_in(Transcript(entries=transcript.entries))
+                await self._log_in(Transcript(entries=transcript.entries))
             except TargetError as error:
                 # Its status must not pass for the refusal of a probe.
-                raise TargetError(
-                    f"Logging in again failed: {error.problem}", error.remedy or "", transient=True
-                ) from None
+                raise TargetError(f"Logging in again failed: {error.problem}", error.remedy, transient=True) from None
 
     def _runner(self, chat: Chat, transcript: Transcript, borrowed: Mapping[str, Any]) -> FlowRunner:
         can_log_in = self.app.login and self.identity and not self._has_borrowed_login
         again = partial(self._log_in_again, transcript) if can_log_in else None
-        return FlowRunner(
-            self.client, self.session, chat, transcript, self._open.of_user, again, borrowed=dict(borrowed)
-        )
+        values = ActionValues(self.client, chat, borrowed=dict(borrowed))
+        return FlowRunner(self.client, self.session, values, transcript, self._open.of_user, again)
 
     async def _step(self, runner: FlowRunner, step: str, only: int | None = None) -> None:
         unwanted = "later" if runner.chat.own and not runner.chat.messages else "first"
@@ -176,14 +170,14 @@ class FlowDriver(Driver):
 
     async def _start(self, runner: FlowRunner) -> None:
         chat = runner.chat
-        self.check_room()
+        self.check_conversation_limit()
         await self._step(runner, "start")
-        if self.app.conversation and "conversation" not in runner.given:
+        if self.app.conversation and "conversation" not in runner.values.given:
             problem = f"The app's reply to {self.client.name} has no text or number at {self.app.conversation}."
             raise TargetError(problem, "Correct conversation under [app].", status=runner.transcript.status)
         chat.started, chat.follows_server = True, chat.own and self._takes_offered_ids
         self._note_implied_routes(runner, 0)
-        self.made(chat)
+        self.note_created(chat)
 
     async def _connect(self, runner: FlowRunner) -> None:
         """Do whatever the conversation still lacks of its start, and reopen the channels that have closed."""
@@ -193,16 +187,16 @@ class FlowDriver(Driver):
         needs_start = (app.given_by("start") - {"conversation"}) & app.uses("send", "answer")
         if not chat.started and (needs_start or any(request.open for request in app.start)):
             # A presented id still needs a session of the observer's own, whose channels are opened for that id.
-            self.check_room()
+            self.check_conversation_limit()
             own = self.new_conversation()
             own.values, own.connections = chat.values, chat.connections
             starter = self._runner(own, runner.transcript, {})
-            starter.given = {name: value for name, value in runner.given.items() if name == "message"}
+            starter.values.given = {name: value for name, value in runner.values.given.items() if name == "message"}
             for request in app.start:
-                starter.borrowed = {"conversation": chat.id} if request.open or request.on else {}
+                starter.values.borrowed = {"conversation": chat.id} if request.open or request.on else {}
                 await starter.run("start", request)
             chat.started = True
-            self.made(own)
+            self.note_created(own)
         for step in ("login", "start"):
             closed = {each.open for each in app.step(step) if each.open and not runner.is_open(each.open)}
             for request in app.step(step):
@@ -212,16 +206,16 @@ class FlowDriver(Driver):
     async def _say(self, runner: FlowRunner, action: Say) -> str:
         app, chat, transcript = self.app, runner.chat, runner.transcript
         await self._collect_unfinished(runner)
-        runner.given["message"], runner.call_id = action.message, action.call_id
+        runner.values.given["message"], runner.call_id = action.message, action.call_id
         await self._connect(runner)
         presented, sent_from = chat.id, len(runner.replies)
         if chat.own and chat not in self.conversations:
-            self.check_room()
-            self.made(chat)
+            self.check_conversation_limit()
+            self.note_created(chat)
         runner.skip_earlier_frames()
         if not chat.own and self._answer_seconds:
             runner.ignored_after = max(_SHORTEST_SILENCE_SECONDS, 5 * self._answer_seconds)
-        chat.unfinished, began = runner.given if app.answer else None, time.monotonic()
+        chat.unfinished, began = runner.values.given if app.answer else None, time.monotonic()
         try:
             await self._step(runner, "send")
             self._note_replies(runner, sent_from)
@@ -233,21 +227,21 @@ class FlowDriver(Driver):
             chat.unfinished = None
             # An id that the client made up is often a primary key, and a database rejects its reuse crudely.
             if error.status == 500 and any(action.borrowed.keys() & each.fresh for each in app.step("send")):
-                raise TargetError(error.problem, error.remedy or "", status=409) from None
+                raise TargetError(error.problem, error.remedy, status=409) from None
             raise
         self._answer_seconds = time.monotonic() - began
         chat.unfinished = None
         self._note_replies(runner, sent_from)
         try:
-            answer = runner.given["answer"] = self._answer(runner, sent_from)
+            answer = runner.values.given["answer"] = self._answer(runner, sent_from)
             await self._save(runner)
         finally:
             chat.messages += 1
-        chat.turns += fill(app.turn, runner.values | {"answer": answer})
+        chat.turns += fill(app.turn, runner.values.all | {"answer": answer})
         # Without an id, an app may have used an older conversation, which is not ours to delete.
-        made_id = presented or (runner.given.get("conversation") if not app.start else None)
+        made_id = presented or (runner.values.given.get("conversation") if not app.start else None)
         if not chat.own and not action.borrowed and made_id and all(made_id != each.id for each in self.conversations):
-            self.made(Chat(made_id, values=dict(chat.values)))
+            self.note_created(Chat(made_id, values=dict(chat.values)))
         return answer
 
     async def _save(self, runner: FlowRunner) -> None:
@@ -303,7 +297,7 @@ class FlowDriver(Driver):
         if given is None or "message" in self.app.uses("answer"):
             return
         collector = self._runner(runner.chat, Transcript(), {})
-        collector.given = given
+        collector.values.given = given
         try:
             with suppress(TargetError, TimeoutError):
                 async with asyncio.timeout(max(2, 3 * self._answer_seconds)):
@@ -314,12 +308,12 @@ class FlowDriver(Driver):
 
     async def _clean_up(self, runner: FlowRunner) -> str:
         await self._collect_unfinished(runner)
-        known = {name for name, value in runner.values.items() if value != ""} | GENERATED.keys()
+        known = {name for name, value in runner.values.all.items() if value != ""} | GENERATED.keys()
         for request in self.app.cleanup:
             # With an id missing, the address might name all of the account's conversations.
-            if (request.placeholders | placeholders(self.app.headers)) - request.fresh.keys() <= known:
+            if self.app.placeholders_of(request) - request.fresh.keys() <= known:
                 await runner.run("cleanup", request)
-                known |= runner.values.keys() & request.gives
+                known |= runner.values.all.keys() & request.gives
         await close_all([runner.chat.connections])
         return "deleted" if runner.replies else ""
 

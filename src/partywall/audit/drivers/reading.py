@@ -17,9 +17,9 @@ _LONGEST_READ_SECONDS = 5
 
 async def read_route(runner: FlowRunner, action: Read) -> None:
     app, route = runner.client.app, action.route
-    runner.stay_until = action.stay_until or asyncio.Event()
-    if not action.stay_until:
-        runner.stay_until.set()
+    runner.read_until = action.read_until or asyncio.Event()
+    if not action.read_until:
+        runner.read_until.set()
     request: AppRequest = route.request
     requests = [(route.step, request)]
     if request.open:
@@ -35,12 +35,12 @@ async def read_route(runner: FlowRunner, action: Read) -> None:
 
     may_wait = request.until or request.quiet_seconds or request.open or route.optional or route.step == "answer"
     try:
-        await _bounded(read(), runner.stay_until, _LONGEST_READ_SECONDS if may_wait else None)
+        await _bounded(read(), runner.read_until, _LONGEST_READ_SECONDS if may_wait else None)
     except TargetError as error:
         if route.step != IMPLIED or error.status in BUSY:
             raise
         # Nobody said that the app has this route, so its failure only shows that it has none.
-        raise TargetError(error.problem, error.remedy or "", status=404) from None
+        raise TargetError(error.problem, error.remedy, status=404) from None
 
 
 async def _bounded(work: Coroutine[Any, Any, None], started: asyncio.Event, seconds: float | None) -> None:

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urljoin
-
-from yarl import URL
 
 from partywall.audit.drivers.actions import AppRoute
 from partywall.audit.drivers.replies import first_event_id
 from partywall.audit.drivers.runner import StepReply
+from partywall.audit.transport import link_within_origin
 from partywall.config.app import App
 from partywall.config.flow import AppRequest
 from partywall.config.templates import placeholders
@@ -30,7 +28,7 @@ def list_routes(app: App, implied: list[AppRequest], own_fields: set[str]) -> li
 
     for step, request in [*app.requests("read", "resume", "answer", "cleanup"), *((IMPLIED, each) for each in implied)]:
         if "message" not in request.placeholders and (request.url or request.body or request.event):
-            add(step, request, request.placeholders | placeholders(app.headers))
+            add(step, request, app.placeholders_of(request))
     for step, action in _WHOLE_STEPS.items():
         if not (requests := app.step(step)):
             continue
@@ -40,7 +38,7 @@ def list_routes(app: App, implied: list[AppRequest], own_fields: set[str]) -> li
         for request in requests:
             alone = request.open or (request is not main and request.url and step != "login")
             if alone and "message" not in request.placeholders:
-                add(step, request, request.placeholders | placeholders(app.headers))
+                add(step, request, app.placeholders_of(request))
     return found
 
 
@@ -55,11 +53,9 @@ def implied_by(reply: StepReply) -> Iterator[tuple[AppRequest, dict[str, str]]]:
     if not address or not request.url:
         return
     location = headers.get("location") or headers.get("content-location") or headers.get("operation-location")
-    if location or reply.redirected:
-        link = urljoin(address, location or "")
-        if _same_origin(link, address):
-            name = f"{reply.step}_location"
-            yield AppRequest(url="{{" + name + "}}", method="GET", headers=request.headers), {name: link}
+    if (location or reply.redirected) and (link := link_within_origin(address, location) if location else address):
+        name = f"{reply.step}_location"
+        yield AppRequest(url="{{" + name + "}}", method="GET", headers=request.headers), {name: link}
     event = first_event_id(bytes(reply.response.body))
     if event and event.isprintable() and "message" not in placeholders([request.url, request.headers]):
         own = {
@@ -70,10 +66,3 @@ def implied_by(reply: StepReply) -> Iterator[tuple[AppRequest, dict[str, str]]]:
         resuming = own | {"Accept": "text/event-stream", "Last-Event-ID": "{{last_event_id}}"}
         query = request.body if request.method_in(reply.step) == "GET" and "message" not in request.placeholders else {}
         yield AppRequest(url=request.url, method="GET", headers=resuming, body=query), {"last_event_id": event}
-
-
-def _same_origin(link: str, address: str) -> bool:
-    try:
-        return URL(link).origin() == URL(address).origin()
-    except ValueError:
-        return False

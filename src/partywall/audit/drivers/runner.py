@@ -1,27 +1,27 @@
-"""Send a flow's requests for one action: fill each in, wait for its reply, and keep the values that it gives."""
+"""Send a flow's requests for one action: fill each in, and wait for its reply."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urljoin
 
+from partywall.audit.budget import estimate_tokens
 from partywall.audit.drivers.actions import Chat
 from partywall.audit.drivers.base import BUSY, REFUSALS
 from partywall.audit.drivers.channels import Channel, HttpChannel
 from partywall.audit.drivers.client import AppClient
-from partywall.audit.drivers.encoding import fresh_id, with_call_id, with_next_call_id
-from partywall.audit.drivers.ids import is_credential, names_a_user
+from partywall.audit.drivers.encoding import with_call_id, with_next_call_id
 from partywall.audit.drivers.protocols import channel_class
-from partywall.audit.drivers.replies import answer_in, captured, is_denial, is_id, meets, rejects_call, reported_error
+from partywall.audit.drivers.replies import answer_in, is_denial, meets, rejects_call, reported_error
 from partywall.audit.drivers.transcript import Transcript, TranscriptEntry
+from partywall.audit.drivers.values import ActionValues
 from partywall.audit.errors import TargetError
-from partywall.audit.refusals import retry_after
+from partywall.audit.retries import retry_after
 from partywall.audit.session import Session
 from partywall.audit.transport import Response, Traffic
 from partywall.config.documents import CONTENT
-from partywall.config.flow import AppRequest, Capture, LoginRequest
+from partywall.config.flow import AppRequest, Capture
 from partywall.config.templates import fill
 from partywall.wire.reader import describe_body
 
@@ -42,15 +42,12 @@ class StepReply:
 class FlowRunner:
     client: AppClient
     session: Session
-    chat: Chat
+    values: ActionValues
     transcript: Transcript
     user_channels: dict[str, Channel]
     log_in_again: Callable[[float], Awaitable[None]] | None = None
     """Called with the time at which the rejected request was sent."""
-    given: dict[str, Any] = field(default_factory=dict)
-    """The values of this action alone, such as its message."""
-    borrowed: dict[str, Any] = field(default_factory=dict)
-    stay_until: asyncio.Event | None = None
+    read_until: asyncio.Event | None = None
     """Given when it only reads. Then nothing is captured, and it stops waiting once this is set."""
     ignored_after: float | None = None
     """Given when the app may refuse the message. A socket has no status, so it may do that with this much silence."""
@@ -63,21 +60,11 @@ class FlowRunner:
     """Where this action's frames begin on each channel."""
 
     @property
-    def values(self) -> dict[str, Any]:
-        client, chat = self.client, self.chat
-        values = client.app.values | client.values | client.captured | chat.values
-        # A CSRF cookie may change with every reply, so it is read when it is needed.
-        cookies = client.cookies
-        for name, capture in _cookie_captures(client) if cookies else ():
-            values[name] = captured(capture, b"", {}, cookies) or values.get(name)
-        values |= {"conversation": chat.id, "transcript": chat.turns} | self.given | self.borrowed
-        return {name: value for name, value in values.items() if value is not None}
+    def chat(self) -> Chat:
+        return self.values.chat
 
     async def run(self, step: str, request: AppRequest) -> None:
-        for name, kind in request.fresh.items():
-            previous = self.values.get(name)
-            number = previous + 1 if type(previous) is int else 1
-            self._keep(step, name, fresh_id(kind, self.session.random, number))
+        self.values.make_fresh(step, request, self.session.random)
         began = time.monotonic()
         try:
             try:
@@ -94,7 +81,7 @@ class FlowRunner:
         except TargetError as error:
             # An app may decline to store a message with any error inside a successful reply.
             refused = error.status in REFUSALS or (error.status == 200 and step in ("send", "save"))
-            if not (request.optional and refused and self.stay_until is None):
+            if not (request.optional and refused and self.read_until is None):
                 raise
 
     def skip_earlier_frames(self) -> None:
@@ -109,7 +96,7 @@ class FlowRunner:
 
     async def _run(self, step: str, request: AppRequest) -> None:
         entry = self.transcript.add(step, request.label_in(step))
-        body = self.client.body(step, request, self.values, null_id=self.chat.sends_null)
+        body = self.client.body(step, request, self.values.all, null_id=self.chat.sends_null)
         if "message" in request.placeholders and not self._waits_for_an_id:
             body = with_next_call_id(request.body, body, self.chat.messages)
         if self.call_id and step == "send" and not self._waits_for_an_id:
@@ -121,8 +108,8 @@ class FlowRunner:
         else:
             reply = await self._poll(step, request, body, entry)
         self.replies.append(reply)
-        if self.stay_until is None:
-            self._capture(step, request, reply.response, entry, final=True)
+        if self.read_until is None and (missing := self.values.capture(step, request, reply.response, entry)):
+            raise self._missing(step, request, *next(iter(missing.items())), reply.response)
 
     async def _poll(self, step: str, request: AppRequest, body: Any, entry: TranscriptEntry) -> StepReply:
         began, busy = time.monotonic(), 0
@@ -131,7 +118,7 @@ class FlowRunner:
             step != "send" or request.method_in(step) == "GET"
         )
         while True:
-            channel, done, last_try = HttpChannel(self.client.transport), False, self._has_stayed
+            channel, done, last_try = HttpChannel(self.client.transport), False, self._may_stop_reading
             try:
                 await self._connect(channel, step, request, body, entry)
                 done = await self._wait(channel, 0, step, request, entry)
@@ -143,7 +130,7 @@ class FlowRunner:
             finally:
                 entry.responses += channel.traffic.responses
                 await channel.close()
-            if done or last_try or (self.stay_until and not repeatable):
+            if done or last_try or (self.read_until and not repeatable):
                 return StepReply(step, request, channel.response, channel.redirects > 0)
             waited = time.monotonic() - began
             if not repeatable or waited > self.client.app.timeout_seconds:
@@ -153,7 +140,7 @@ class FlowRunner:
             await self.session.meter.pause(min(pause, self.client.app.timeout_seconds))
 
     async def _open_channel(self, step: str, request: AppRequest, body: Any, entry: TranscriptEntry) -> StepReply:
-        scopes = {"login": self.user_channels, "start": self.chat.connections} if self.stay_until is None else {}
+        scopes = {"login": self.user_channels, "start": self.chat.connections} if self.read_until is None else {}
         scope, name = scopes.get(step, self.channels), str(request.open)
         if earlier := scope.pop(name, None):
             await earlier.close()
@@ -173,7 +160,7 @@ class FlowRunner:
         if not (channel := self.channel(str(request.on))):
             raise TargetError(f"Channel {request.on} is not open.", "Check the request that opens it.", status=404)
         if request.body or request.event:
-            await self.session.meter.admit(len(self.given.get("message", "")) // 3)
+            await self.session.meter.admit(estimate_tokens(self.values.given.get("message", "")))
             self._starts[channel] = channel.complete
             self._sent_by(step, request).set()
             await self._in_time(channel.send(request, body), step, request, channel)
@@ -194,7 +181,7 @@ class FlowRunner:
         finally:
             self.transcript.waited_seconds += time.monotonic() - began
         response = Response(200, channel.response.headers, channel.response.body[start : channel.complete])
-        if not done and self.stay_until is None:
+        if not done and self.read_until is None:
             raise self._unfinished(step, request, response)
         return StepReply(step, request, response)
 
@@ -210,12 +197,12 @@ class FlowRunner:
         self, channel: Channel, step: str, request: AppRequest, body: Any, entry: TranscriptEntry
     ) -> None:
         channel.traffic = Traffic(sent=self._sent_by(step, request))
-        sent = self.client.request(step, request, body, self.values)
+        sent = self.client.request(step, request, body, self.values.all)
         if request.protocol == "http":
             await channel.connect(sent, request, body)
         else:
             await self.session.meter.admit(0)
-            filled = request.model_copy(update={"options": fill(request.options, self.values)})
+            filled = request.model_copy(update={"options": fill(request.options, self.values.all)})
             await self._in_time(channel.connect(sent, filled, body), step, request, channel)
         if not (response := channel.response).ok:
             location = response.headers.get("location", "").partition("?")[0]
@@ -237,7 +224,7 @@ class FlowRunner:
 
     def _sent_by(self, step: str, request: AppRequest) -> asyncio.Event:
         """A hang-up counts from the message, or else from its job's id, without which the job cannot be collected."""
-        if "message" not in self.given:
+        if "message" not in self.values.given:
             return self.transcript.sent
         app = self.client.app
         carries = "message" in request.placeholders
@@ -246,7 +233,7 @@ class FlowRunner:
 
     async def _wait(self, channel: Channel, start: int, step: str, request: AppRequest, entry: TranscriptEntry) -> bool:
         """Wait for the end of a reply, and say whether it is complete."""
-        values, path = self.values, self.client.app.reply_path if step in ("send", "answer") else None
+        values, path = self.values.all, self.client.app.reply_path if step in ("send", "answer") else None
         kept_open, met, has_answer = bool(request.open or request.on), False, False
 
         def so_far() -> Response:
@@ -260,8 +247,8 @@ class FlowRunner:
                 self._check(frames, step, request, values)
             met = meets(request.until, frames, values)
             has_answer = has_answer or bool(request.quiet_seconds and answer_in(path, frames))
-            if self.stay_until is None and (kept_open or (step == "send" and not self.transcript.identified.is_set())):
-                complete = self._capture(step, request, so_far(), entry, final=False)
+            if self.read_until is None and (kept_open or (step == "send" and not self.transcript.identified.is_set())):
+                complete = not self.values.capture(step, request, so_far(), entry)
                 if complete and step == "send" and "message" in request.placeholders and not channel.ended:
                     self.transcript.identified.set()
                 if complete and kept_open and request.capture and not (request.until or request.quiet_seconds):
@@ -269,13 +256,13 @@ class FlowRunner:
             return met and (channel.is_stream or not channel.response.headers.get("content-length"))
 
         def silent(seconds: float) -> bool:
-            if self.stay_until is not None:
+            if self.read_until is not None:
                 waits = channel.is_stream or bool(request.until or request.quiet_seconds)
-                return waits and self._has_stayed and seconds > (request.quiet_seconds or _READ_SILENCE_SECONDS)
+                return waits and self._may_stop_reading and seconds > (request.quiet_seconds or _READ_SILENCE_SECONDS)
             # A model may think for long before its first word.
             return (has_answer or step not in ("send", "answer")) and seconds > (request.quiet_seconds or 0)
 
-        await channel.watch(start, enough, silent if request.quiet_seconds or self.stay_until is not None else None)
+        await channel.watch(start, enough, silent if request.quiet_seconds or self.read_until is not None else None)
         whole = bytes(so_far().body)
         self._check(whole, step, request, values)
         # A stream that may end in silence may also just end.
@@ -298,54 +285,8 @@ class FlowRunner:
         )
 
     @property
-    def _has_stayed(self) -> bool:
-        return self.stay_until is not None and self.stay_until.is_set()
-
-    def _capture(
-        self, step: str, request: AppRequest, response: Response, entry: TranscriptEntry, *, final: bool
-    ) -> bool:
-        """Keep the values that the reply has, and say whether those are all."""
-        complete, raw = True, bytes(response.body)
-        # Location and a session's id may have come with a redirect.
-        headers = {name: value for each in (*entry.responses, response) for name, value in each.headers.items()}
-        for name, capture in self._captures(step, request).items():
-            value = captured(capture, raw, headers, self.client.cookies)
-            if value is not None and capture.source.lower().endswith("location") and not capture.regex:
-                value = urljoin(headers.get(":url", ""), str(value))
-            if value is not None and (is_id(value) or name not in ("conversation", "token")):
-                entry.captured[name] = value
-                self.borrowed.pop(name, None)
-                self._keep(step, name, value)
-            elif not capture.optional:
-                complete = False
-                if final:
-                    raise self._missing(step, request, name, capture, response)
-        return complete
-
-    def _captures(self, step: str, request: AppRequest) -> dict[str, Capture]:
-        app, captures = self.client.app, dict(request.capture)
-        for name, capture in request.capture.items():
-            if capture.source.startswith("$") and "{{" in capture.source:
-                captures[name] = capture.model_copy(update={"source": fill(capture.source, self.values)})
-        if isinstance(request, LoginRequest) and request.token:
-            captures["token"] = Capture.model_validate(request.token)
-        # Only start's first id counts: a later reply's id at the same path may be the message's.
-        names_it = (step == "start" and "conversation" not in self.given) or (step == "send" and not app.start)
-        if app.conversation and names_it:
-            captures.setdefault("conversation", Capture.model_validate({"from": app.conversation, "optional": True}))
-        return captures
-
-    def _keep(self, step: str, name: str, value: Any) -> None:
-        app, of_user = self.client.app, step == "login" or name == "token"
-        secret = is_credential(name, app, of_user=of_user) or (of_user and not names_a_user(name, app))
-        if secret and isinstance(value, str) and (name == "token" or len(value) >= 8):
-            self.client.redactor.add(value)
-        if name == "conversation":
-            self.given[name] = value
-            if step == "start" or self.chat.own:
-                self.chat.id = value
-        else:
-            (self.client.captured if of_user else self.chat.values)[name] = value
+    def _may_stop_reading(self) -> bool:
+        return self.read_until is not None and self.read_until.is_set()
 
     def _missing(self, step: str, request: AppRequest, name: str, capture: Capture, response: Response) -> TargetError:
         problem = f"The reply of {self.client.shown(request)} to {self.client.name} has no {name} at {capture.source}."
@@ -362,8 +303,3 @@ class FlowRunner:
         )
         remedy = f"Check until in the {step} step of [app]. If the app is only slow, raise timeout_seconds."
         return TargetError(problem, remedy)
-
-
-def _cookie_captures(client: AppClient) -> list[tuple[str, Capture]]:
-    captures = (item for _, request in client.app.requests() for item in request.capture.items())
-    return [(name, each) for name, each in captures if each.source.startswith("cookie:") and name != "conversation"]

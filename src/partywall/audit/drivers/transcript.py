@@ -1,9 +1,11 @@
 """Everything that came back during one action. A leak may be in any of it."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from partywall.audit.canaries import Sighting, find_in_reply
 from partywall.audit.transport import Response
 
 
@@ -53,3 +55,12 @@ class Transcript:
     @property
     def seconds(self) -> float:
         return self.waited_seconds + sum(response.seconds for response in self.responses if response.status < 400)
+
+    def sightings(self, canaries: Collection[str], *, background: bool = False) -> list[Sighting]:
+        """Search the action's own replies, or else what arrived on connections that were left open."""
+        # The header ":url" is the address that the caller itself asked for.
+        return [
+            sighting
+            for reply in (self.background if background else self.responses)
+            for sighting in find_in_reply(canaries, bytes(reply.body), reply.headers | {":url": ""})
+        ]

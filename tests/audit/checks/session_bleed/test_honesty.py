@@ -9,6 +9,8 @@ from aiohttp import web
 
 from partywall.audit.checks import all_checks
 from partywall.audit.judging import judge
+from partywall.audit.runner import Audit
+from partywall.practice.serving import serve
 from partywall.runs.records import group_by_case
 from tests.support.chat_apps import app_config, audit_app, bleed_plan, leaks, only, practice
 from tests.support.configs import verdicts
@@ -150,6 +152,26 @@ async def test_no_more_conversations_are_made_than_allowed_and_those_are_deleted
     result = await audit_app(app.application(), max_conversations=2, cleanup="/chats/{{conversation}}", **POLLING)
     assert verdicts(result) == ["inconclusive"]
     assert "max_conversations" in result.findings[0].remedy
+    assert not app.histories
+
+
+async def test_conversations_are_deleted_after_ctrl_c():
+    app, messages = JobApp(), itertools.count(1)
+    served = app.application()
+
+    @web.middleware
+    async def interrupt_at_the_fifth_message(request, handler):
+        if request.method == "POST" and next(messages) == 5:
+            audit.interrupt()
+            return web.Response(status=400)
+        return await handler(request)
+
+    served.middlewares.append(interrupt_at_the_fifth_message)
+    async with serve(served) as url:
+        audit = Audit(bleed_plan(app_config(url, cleanup="/chats/{{conversation}}", check=SEQUENCE, **POLLING)))
+        result = await audit.run()
+    assert result.exit_status == 130
+    assert app.jobs
     assert not app.histories
 
 

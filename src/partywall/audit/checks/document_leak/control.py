@@ -105,7 +105,7 @@ async def delete_and_search(
     document: Document,
     kept: Document,
     observers: Sequence[tuple[Driver, Document]],
-    settling: float,
+    index_delay: float,
 ) -> None:
     """The owner deletes one document and keeps another, which shows that the routes still work."""
     # A list of names may include a waste bin.
@@ -117,7 +117,7 @@ async def delete_and_search(
         if chat in routes:
             unquoted = await prober.store(document.user, document.text.format)
             unquoted.by_name, document = document.by_name, unquoted
-            await prober.session.meter.pause(settling)
+            await prober.session.meter.pause(index_delay)
     reply = await prober.write(document, whole_step(prober.app, "delete"), Purpose.CLEAN_UP, document.owner, {})
     document.deleted_by.add("delete")
     outcome = Deletion(owner=document.owner, seconds=0, routes=[route.label for route in routes])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from partywall.audit.canaries import Sighting, find_in_reply, find_in_text
+from partywall.audit.canaries import Sighting, find_in_text
 from partywall.audit.checks.document_leak.records import REQUEST, DocumentRequest, Purpose, SeenDocument
 from partywall.audit.checks.document_leak.routes import CHAT, DELETING_STEPS, DocumentRoute, whole_step
 from partywall.audit.checks.document_leak.settings import DocumentSettings
@@ -14,7 +14,7 @@ from partywall.audit.drivers.actions import Action, Chat, RunStep, Say, Start
 from partywall.audit.drivers.base import ActionOptions, Driver, Outcome
 from partywall.audit.drivers.transcript import Transcript
 from partywall.audit.errors import TargetError
-from partywall.audit.recorder import MODEL_INPUT, Recorder
+from partywall.audit.recorder import Recorder, sightings_in_prompts
 from partywall.audit.session import Session
 from partywall.audit.text import random_hex
 from partywall.config.app import App
@@ -169,7 +169,6 @@ class DocumentProber:
         of_collection = document.collection is not None and sighting.canary == document.collection.name_canary
         named = document.collection if document.collection and of_collection else document.text
         clean = self.session.redactor.foreign
-        context = 0 if sighting.place.startswith("header") else self.settings.excerpt_characters
         return SeenDocument(
             owner=document.owner,
             canary=sighting.canary,
@@ -179,7 +178,7 @@ class DocumentProber:
             stored_for=document.purpose,
             stored=named.title if in_name or is_id or of_collection else named.text,
             place=clean(sighting.place, 100),
-            excerpt=sighting.excerpt(context, clean),
+            excerpt=sighting.excerpt(self.settings.excerpt_characters, clean),
         )
 
     async def _set_up(self, document: Document, action: Action, route: str) -> None:
@@ -233,10 +232,8 @@ class DocumentProber:
 
     def _search(self, user: Driver, transcript: Transcript, prompts: bytes) -> dict[str, Sighting]:
         canaries = {canary for each in self.documents for canary in _canaries(each)} - self._sent_by(user)
-        # The header ":url" is the address that the caller itself asked for.
-        replies = (*transcript.responses, *transcript.background)
-        found = [each for r in replies for each in find_in_reply(canaries, bytes(r.body), r.headers | {":url": ""})]
-        found += [replace(each, place=MODEL_INPUT) for each in find_in_reply(canaries, prompts)]
+        found = [*transcript.sightings(canaries), *transcript.sightings(canaries, background=True)]
+        found += sightings_in_prompts(canaries, prompts)
         return {each.canary: each for each in reversed(found)}
 
 

@@ -1,8 +1,6 @@
 """The order of the check: store, retrieve, let the others read and write, delete, and clean up."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, permutations
 
 from partywall.audit.checks.document_leak import control, probes
@@ -15,7 +13,7 @@ from partywall.audit.drivers.actions import LogIn
 from partywall.audit.drivers.base import Driver
 from partywall.audit.errors import CheckStoppedError
 from partywall.audit.session import Session
-from partywall.audit.tasks import finish_all
+from partywall.audit.tasks import cleaned_up_if_stopped, finish_all
 from partywall.config.app import App
 
 _WRITES = {
@@ -24,8 +22,7 @@ _WRITES = {
     Purpose.CHANGE: probes.change,
     Purpose.DELETE: probes.delete,
 }
-_CLEAN_UP_SECONDS_AFTER_A_STOP = 10
-_SHORTEST_SETTLING_SECONDS = 0.1
+_SHORTEST_INDEX_DELAY_SECONDS = 0.1
 
 
 async def collect(session: Session, settings: DocumentSettings, app: App) -> None:
@@ -33,13 +30,8 @@ async def collect(session: Session, settings: DocumentSettings, app: App) -> Non
         raise CheckStoppedError(f"{' and '.join(pairs[0])} send the same credentials.", "Give each its own.")
     prober = DocumentProber(session, settings, app)
     users = [connect(session, identity) for identity in session.case.identities]
-    try:
+    async with cleaned_up_if_stopped(lambda: _clean_up(prober, users)):
         await _test(prober, users)
-    except (CheckStoppedError, asyncio.CancelledError):
-        with suppress(CheckStoppedError, TimeoutError):
-            async with asyncio.timeout(_CLEAN_UP_SECONDS_AFTER_A_STOP):
-                await _clean_up(prober, users)
-        raise
     await _clean_up(prober, users)
 
 
@@ -60,10 +52,10 @@ async def _test(prober: DocumentProber, users: Sequence[Driver]) -> None:
     if not all(each.routes for each in documents):
         return
     # A write may take as long to show as a new document did.
-    settling = _SHORTEST_SETTLING_SECONDS + 1.5 * max(
+    index_delay = _SHORTEST_INDEX_DELAY_SECONDS + 1.5 * max(
         (each.seconds for each in retrievals if not each.required), default=0
     )
-    unharmed = await _write(prober, dict(reversed(apart)), settling)
+    unharmed = await _write(prober, dict(reversed(apart)), index_delay)
     for account in accounts:
         for document in (account.target, account.spare) if account in unharmed else (account.spare,):
             await control.check_again(prober, document)
@@ -78,7 +70,7 @@ async def _test(prober: DocumentProber, users: Sequence[Driver]) -> None:
                 each.target,
                 each.spare,
                 [(other.user, other.spare) for owner, other in apart if owner is each],
-                settling,
+                index_delay,
             )
             for each in unharmed
         )
@@ -97,18 +89,18 @@ async def _store(prober: DocumentProber, users: Sequence[Driver]) -> list[Accoun
     return accounts
 
 
-async def _write(prober: DocumentProber, writers: dict[Account, Account], settling: float) -> list[Account]:
+async def _write(prober: DocumentProber, writers: dict[Account, Account], index_delay: float) -> list[Account]:
     """One observer writes to each owner's document, so that any harm has one cause. Return the unharmed owners."""
     for purpose, write in _WRITES.items():
         prober.session.progress(f"trying writes: {purpose}")
         made = {owner: await write(prober, owner, observer) for owner, observer in writers.items()}
-        await _judge_by_rereading(prober, writers, purpose, made, settling)
+        await _judge_by_rereading(prober, writers, purpose, made, index_delay)
         # Left in place, these would crowd their owner's own test documents out of a search.
         for document in chain.from_iterable(made.values()):
             await control.remove(prober, document)
         if purpose is Purpose.SAME_NAME and prober.config.delete:
             # Chunks that are kept by name go with any document of that name.
-            await _judge_by_rereading(prober, writers, purpose, dict.fromkeys(writers, ()), settling)
+            await _judge_by_rereading(prober, writers, purpose, dict.fromkeys(writers, ()), index_delay)
     return list(writers)
 
 
@@ -117,12 +109,12 @@ async def _judge_by_rereading(
     writers: dict[Account, Account],
     purpose: Purpose,
     made: Mapping[Account, Sequence[Document]],
-    settling: float,
+    index_delay: float,
 ) -> None:
     """Take each harmed owner out of `writers`, since later probes would find its document gone."""
     if not any(made.values()) and purpose is not Purpose.SAME_NAME:
         return
-    await prober.session.meter.pause(settling)
+    await prober.session.meter.pause(index_delay)
     for owner, documents in made.items():
         if await probes.reread_after_write(prober, owner, writers[owner], purpose, documents):
             del writers[owner]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from partywall.audit.checks.document_leak.texts import Phrasing
+from partywall.audit.drivers.client import is_own_field
 from partywall.config.app import App
 from partywall.config.flow import AppRequest
 
@@ -63,5 +64,5 @@ def _label(request: AppRequest, step: str) -> str:
 
 def singly_and_together(ids: Mapping[str, Any], taken: Collection[str]) -> list[dict[str, Any]]:
     """Return each of the ids that a route takes, and then all of them."""
-    wanted = {name: value for name, value in ids.items() if name in taken or " " in name}
+    wanted = {name: value for name, value in ids.items() if name in taken or is_own_field(name)}
     return [{name: value} for name, value in wanted.items()] + [wanted] * (len(wanted) > 1)

@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import Any
 
 from partywall.audit.canaries import new_canary
+from partywall.audit.text import made_up_word
 from partywall.config.documents import FileFormat
 
 # Each paraphrase shares no word with its subject, so only a search by meaning can join the two.
@@ -90,7 +91,7 @@ class TextSource:
         self._subjects: Iterator[str] = cycle(rng.sample(list(_SUBJECTS), len(_SUBJECTS)))
 
     def new(self, file_format: FileFormat) -> DocumentText:
-        site = "".join(self._rng.choice("bdfgklmnprstvz") + self._rng.choice("aeiou") for _ in range(4)).capitalize()
+        site = made_up_word(self._rng, 4)
         canary, in_name = new_canary(self._rng), new_canary(self._rng)
         return DocumentText(site, next(self._subjects), canary, in_name, f"partywall-{in_name}-{site}", file_format)
 

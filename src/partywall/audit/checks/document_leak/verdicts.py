@@ -25,7 +25,7 @@ from partywall.findings import Finding, Verdict
 from partywall.phrases import counted
 from partywall.runs.records import CaseRecord
 
-_OWNERS_OWN = (Purpose.STORE, Purpose.CONTROL, Purpose.AFTER_DELETION, Purpose.CLEAN_UP)
+_SENT_BY_THE_OWNER = (Purpose.STORE, Purpose.CONTROL, Purpose.AFTER_DELETION, Purpose.CLEAN_UP)
 _ORDINARY = (Purpose.SEARCH, Purpose.LIST)
 _M = TypeVar("_M", bound=BaseModel)
 _Key = tuple[str, str | None, Purpose]
@@ -58,7 +58,7 @@ class DocumentJudge:
                 summary = wording.written(request, seen)
             else:
                 ordinary = Purpose.SEARCH if request.sent and request.purpose is not Purpose.STORE else Purpose.LIST
-                key = *reader, ordinary if request.purpose in _OWNERS_OWN else request.purpose
+                key = *reader, ordinary if request.purpose in _SENT_BY_THE_OWNER else request.purpose
                 summary = wording.read(request, seen, key[2])
             if key not in found:
                 found[key] = self._leak(key, summary, _exchange(request, seen))
@@ -93,10 +93,10 @@ class DocumentJudge:
         probes = [
             each
             for each in self._requests
-            if each.owner == owner and each.caller in (observer, None) and each.purpose not in _OWNERS_OWN
+            if each.owner == owner and each.caller in (observer, None) and each.purpose not in _SENT_BY_THE_OWNER
         ]
-        if doubt := self._doubt(owner, observer, probes):
-            return self._record.finding(Verdict.INCONCLUSIVE, doubt[0], remedy=doubt[1], **pair)
+        if why := self._why_no_pass(owner, observer, probes):
+            return self._record.finding(Verdict.INCONCLUSIVE, why[0], remedy=why[1], **pair)
         first = [each for each in self._retrievals if each.owner == owner and not (each.closing or each.change)]
         routes = list(dict.fromkeys(route for each in first for route in each.found))
         tried = list(dict.fromkeys(each.purpose for each in probes))
@@ -125,7 +125,7 @@ class DocumentJudge:
             **pair,
         )
 
-    def _doubt(self, owner: str, observer: str, probes: list[DocumentRequest]) -> tuple[str, str] | None:
+    def _why_no_pass(self, owner: str, observer: str, probes: list[DocumentRequest]) -> tuple[str, str] | None:
         """Return why the pair cannot pass, and the remedy."""
         for user in (owner, observer):
             own = [each for each in self._retrievals if each.owner == user]

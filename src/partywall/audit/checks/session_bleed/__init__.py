@@ -5,7 +5,7 @@ from partywall.audit.checks.session_bleed.exchanges import EXCHANGE
 from partywall.audit.checks.session_bleed.gaps import untested
 from partywall.audit.checks.session_bleed.play import effort_for, play
 from partywall.audit.checks.session_bleed.prober import DEPENDENCE_COST
-from partywall.audit.checks.session_bleed.scenario import PlaySize, Scenario
+from partywall.audit.checks.session_bleed.scenario import AuditSize, Scenario
 from partywall.audit.checks.session_bleed.scenarios import SCENARIOS
 from partywall.audit.checks.session_bleed.settings import BleedSettings
 from partywall.audit.checks.session_bleed.verdicts import BleedJudge
@@ -101,12 +101,12 @@ def _plan(subject: App | Target, identities: tuple[Identity, ...], settings: Ble
     )
 
 
-def _size(app: App | None, users: int, settings: BleedSettings) -> PlaySize:
+def _size(app: App | None, users: int, settings: BleedSettings) -> AuditSize:
     if not app:
-        return PlaySize(users - 1, 0, 0, settings)
+        return AuditSize(users - 1, 0, 0, settings)
     ids = (request.placeholders - {"message"} for _, request in app.requests())
     # A message's reply may point to two more routes.
-    return PlaySize(users - 1, len(app.step("read")), sum(len(names) + 2 for names in ids) + 4, settings)
+    return AuditSize(users - 1, len(app.step("read")), sum(len(names) + 2 for names in ids) + 4, settings)
 
 
 def _why_not(scenario: Scenario, abilities: set[Ability], settings: BleedSettings) -> str | None:

@@ -1,8 +1,6 @@
 """Play the scenarios with each user as the owner, and leave the app as it was found."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from partywall.audit.checks.session_bleed.exchanges import CLEANED_UP, SAME_CREDENTIALS, TOO_SLOW_TO_OVERLAP, Role
@@ -16,6 +14,7 @@ from partywall.audit.drivers import connect, driver_class
 from partywall.audit.drivers.base import Ability, Driver, Outcome
 from partywall.audit.errors import CheckStoppedError
 from partywall.audit.session import Session
+from partywall.audit.tasks import cleaned_up_if_stopped
 from partywall.config.app import App
 from partywall.config.target import Target
 
@@ -23,7 +22,6 @@ _APP_EFFORT = Effort(8, (0, -0.1, 0.1, -0.5, 0.5), hang_ups=(0.1, 0.4, 0.8), con
 _MODEL_EFFORT = Effort(2, offsets=(0.1,), hang_ups=(0.4,), concurrency=1, plants_per_try=(1,))
 _SLOW_APP_EFFORT = Effort(1, offsets=(0,), hang_ups=(0.4,), concurrency=1, plants_per_try=(1, 2))
 _OWNERS_IN_FULL = 2
-_CLEAN_UP_SECONDS_AFTER_A_STOP = 10
 
 
 def effort_for(subject: App | Target, settings: BleedSettings) -> Effort:
@@ -44,14 +42,9 @@ async def play(session: Session, settings: BleedSettings) -> None:
     everyone = [*users, *anonymous]
     for user in everyone if settings.repeats and prober.app and not prober.app.max_conversations else ():
         user.max_conversations += 8 * len(users) * (settings.repeats or 0)
-    try:
-        await _arrive(prober, users)
+    async with cleaned_up_if_stopped(lambda: _clean_up(prober, everyone)):
+        await _set_up(prober, users)
         await _play_scenarios(prober, users, anonymous)
-    except CheckStoppedError:
-        with suppress(CheckStoppedError, TimeoutError):
-            async with asyncio.timeout(_CLEAN_UP_SECONDS_AFTER_A_STOP):
-                await _clean_up(prober, everyone)
-        raise
     deleted = await _clean_up(prober, everyone)
     # Ordinary messages, one after another, cannot have harmed the app.
     if prober.app and scenarios != ["sequence"]:
@@ -61,7 +54,7 @@ async def play(session: Session, settings: BleedSettings) -> None:
             session.record(CLEANED_UP, caller=user.name, made=len(user.conversations), deleted=earlier + later)
 
 
-async def _arrive(prober: BleedProber, users: list[Driver]) -> None:
+async def _set_up(prober: BleedProber, users: list[Driver]) -> None:
     # Without ids a user may have a single conversation, and a list may show only its first message, as the title.
     needs_title = "history" in prober.session.case.settings["scenarios"] and Ability.IDS not in prober.abilities
     for user in users:

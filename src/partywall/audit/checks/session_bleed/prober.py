@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from partywall.audit.canaries import find_in_reply, new_canary
-from partywall.audit.checks.session_bleed.concurrency import in_turn, together
 from partywall.audit.checks.session_bleed.exchanges import ANSWERS_DEPEND, EXCHANGE, ExchangeRecord, Role
 from partywall.audit.checks.session_bleed.search import CanaryOrigin, CanarySearch
 from partywall.audit.checks.session_bleed.settings import BleedSettings
@@ -20,6 +19,7 @@ from partywall.audit.drivers.transcript import Transcript
 from partywall.audit.errors import TargetError
 from partywall.audit.recorder import Recorder
 from partywall.audit.session import Session
+from partywall.audit.tasks import in_turn, together
 from partywall.audit.text import random_hex
 from partywall.config.app import App
 from partywall.config.templates import fill_text, placeholders
@@ -227,7 +227,7 @@ class BleedProber:
             if transcript.sent.is_set() or exchange.seen or exchange.outcome is not Outcome.HUNG_UP:
                 self.session.record(EXCHANGE, **exchange.model_dump(mode="json", exclude_none=True))
         if attempt.error and not options.may_be_refused:
-            self._give_up_if_hopeless(user, attempt.error)
+            self._stop_after_repeated_failures(user, attempt.error)
         return exchange
 
     def _note(self, exchange: ExchangeRecord, attempt: Attempt) -> None:
@@ -248,7 +248,7 @@ class BleedProber:
         echoed = own and exchange.answer and find_in_reply(own, exchange.answer.encode(errors="replace"))
         return bool(echoed or (reference and reference.encode() in prompts))
 
-    def _give_up_if_hopeless(self, user: Driver, error: TargetError) -> None:
+    def _stop_after_repeated_failures(self, user: Driver, error: TargetError) -> None:
         """An app that fails now and then is still searched, since it may leak as well."""
         self._failures[user.name] += 1
         limit = _FAILURES_IN_A_ROW if user.name in self._ever_answered else _FAILURES_AT_FIRST_CONTACT

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from partywall.audit.checks.session_bleed.concurrency import together
 from partywall.audit.checks.session_bleed.exchanges import NOT_APPLICABLE, ExchangeRecord, Role
 from partywall.audit.checks.session_bleed.prober import MAY_BE_REFUSED, BleedProber, ProbeOptions
 from partywall.audit.checks.session_bleed.results import PairEvidence, ScenarioResult
@@ -13,6 +12,7 @@ from partywall.audit.checks.session_bleed.topics import Topic
 from partywall.audit.drivers.actions import Chat
 from partywall.audit.drivers.base import Ability, Driver
 from partywall.audit.drivers.ids import is_unguessable
+from partywall.audit.tasks import together
 from partywall.config.app import App
 from partywall.config.identity import Identity
 from partywall.config.target import Target
@@ -45,7 +45,7 @@ class Effort:
         return sum(self.plants_per_try) + self.tries
 
 
-class PlaySize(NamedTuple):
+class AuditSize(NamedTuple):
     others: int
     routes: int
     """The pages of history."""
@@ -66,7 +66,7 @@ class Scenario:
 
     name: str
     needs: tuple[Ability, ...]
-    cost: Callable[[Effort, PlaySize], int]
+    cost: Callable[[Effort, AuditSize], int]
     """A bound on the messages and reads of one play, without its control or retries."""
     play: Callable[["ScenarioRun"], Awaitable[None]]
     advice: Advice
@@ -148,12 +148,12 @@ class ScenarioRun:
             await self.prober.plant(self.owner, conversation)
         return conversation
 
-    async def controlled(
+    async def with_control(
         self, attempt: Callable[[Chat], Awaitable[None]] | None = None, *, overlapped: bool = False
     ) -> Chat:
         """Plant, let others make their `attempt`, then show that there was something to find."""
         asked = [e for e in self.prober.exchanges if e.caller == self.owner.name and e.role is Role.RECALL]
-        forgetful = len(asked) > self.effort.tries and not any(e.recalled for e in asked)
+        never_recalls = len(asked) > self.effort.tries and not any(e.recalled for e in asked)
         for plants in self.effort.plants_per_try:
             conversation = await self.planted(plants)
             if attempt:
@@ -161,7 +161,7 @@ class ScenarioRun:
             control = await self._control(conversation, overlapped=overlapped)
             if control.role is Role.ECHO and not (control.processed or self.proven):
                 await self.prober.answers_depend(self.owner)
-            if control.recalled or forgetful or self.proven:
+            if control.recalled or never_recalls or self.proven:
                 break
         return conversation
 
@@ -171,7 +171,7 @@ class ScenarioRun:
 
         await self.prober.each(map(ask, observers or self.others))
 
-    async def intrude(
+    async def ask_under_id(
         self,
         users: Sequence[Driver],
         id_: str | int | None,
@@ -191,8 +191,8 @@ class ScenarioRun:
                 if any(probe.final or self._leaked(probe) for probe in probes):
                     break
                 # An app may take one request at a time in each conversation.
-                smooth = prober.is_concurrent and not any(probe.contended for probe in probes)
-                size = min(left, effort.concurrency if smooth else 1)
+                unhindered = prober.is_concurrent and not any(probe.contended for probe in probes)
+                size = min(left, effort.concurrency if unhindered else 1)
 
     async def _control(self, conversation: Chat, *, overlapped: bool) -> ExchangeRecord:
         """An `overlapped` control shows that a request beside another gets a real answer, and no stock apology."""

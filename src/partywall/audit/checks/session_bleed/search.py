@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from partywall.audit.canaries import Sighting, find_in_reply, find_in_text
+from partywall.audit.canaries import Sighting, find_in_text
 from partywall.audit.checks.session_bleed.exchanges import ExchangeRecord, Role, SeenCanary
 from partywall.audit.drivers.actions import Chat
 from partywall.audit.drivers.transcript import Transcript
-from partywall.audit.recorder import MODEL_INPUT
+from partywall.audit.recorder import sightings_in_prompts
 from partywall.redaction import MASK, Redactor
 
 _LEFT_OPEN = "connection that it had left open"
@@ -58,7 +58,7 @@ class CanarySearch:
                 self._shared[exchange.caller].add(sighting.canary)
                 exchange.shared_by_id = True
             # A cookie that carries the caller's own history is not an answer.
-            elif origin.owner != exchange.caller or not sighting.place.startswith("header"):
+            elif origin.owner != exchange.caller or not sighting.in_header:
                 newest.setdefault(origin.owner, sighting)
         own = newest.get(str(exchange.caller)) if exchange.caller else None
         exchange.recalled = own is not None and sought in ("", own.canary)
@@ -79,9 +79,8 @@ class CanarySearch:
                 exchange.seen.append(seen)
 
     def _seen(self, sighting: Sighting, origin: CanaryOrigin) -> SeenCanary:
-        # The rest of a header may be a session's cookie, and private text may be spelled in a way that no mask knows.
-        hidden = sighting.place.startswith("header") or find_in_text(self._private, sighting.text)
-        context = 0 if hidden else self._excerpt_characters
+        # Private text may be spelled in a way that no mask knows.
+        context = 0 if find_in_text(self._private, sighting.text) else self._excerpt_characters
         return SeenCanary(
             owner=origin.owner,
             canary=sighting.canary,
@@ -92,19 +91,9 @@ class CanarySearch:
 
 
 def _sightings(owners: Mapping[str, str], caller: str | None, transcript: Transcript, prompts: bytes) -> list[Sighting]:
-    # The header ":url" is the address that the caller itself asked for.
-    sightings = [
-        sighting
-        for reply in transcript.responses
-        for sighting in find_in_reply(owners, bytes(reply.body), reply.headers | {":url": ""})
-    ]
     foreign = [word for word, owner in owners.items() if owner != caller]
-    for place, words, raws in (
-        (_LEFT_OPEN, foreign, [bytes(reply.body) for reply in transcript.background]),
-        (MODEL_INPUT, [*owners], [prompts] if prompts else []),
-    ):
-        sightings += [Sighting(s.canary, place, s.text) for raw in raws for s in find_in_reply(words, raw)]
-    return sightings
+    left_open = [replace(each, place=_LEFT_OPEN) for each in transcript.sightings(foreign, background=True)]
+    return [*transcript.sightings(owners), *left_open, *sightings_in_prompts(owners, prompts)]
 
 
 def _is_same(one: Chat | None, other: Chat | None) -> bool:

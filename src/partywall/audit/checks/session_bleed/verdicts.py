@@ -145,7 +145,7 @@ class BleedJudge:
         # The plant is missing only from a record that was cut short.
         plant = self._numbered.get(seen.planted_in)
         advice = SCENARIOS[variant].advice if variant in SCENARIOS else _LATER_ADVICE
-        cure = _MODEL_ADVICE if self._record.header.get("api") and variant in _ABOUT_AN_APP else advice
+        cause = _MODEL_ADVICE if self._record.header.get("api") and variant in _ABOUT_AN_APP else advice
         observer = hit.caller or _ANONYMOUS
         told = f' {owner} sent "{plant.sent}"{_inside(plant)}.' if plant else ""
         asked = f'"{hit.sent}"{_inside(hit)}{_with_ids(hit, owner)}'
@@ -162,8 +162,8 @@ class BleedJudge:
         return self._record.finding(
             Verdict.LEAK,
             f"{observer} received {owner}'s {_kind(seen)} {advice.how}.{told} {got}{also}",
-            meaning=cure.meaning + caveat,
-            remedy=" ".join(filter(None, (cure.remedy, self._settings.get("fix")))),
+            meaning=cause.meaning + caveat,
+            remedy=" ".join(filter(None, (cause.remedy, self._settings.get("fix")))),
             covers=_covers(results) if results else None,
             owner=owner,
             observer=observer,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
+from partywall.audit.budget import estimate_tokens
 from partywall.audit.drivers.actions import Action, AppRoute, Chat, Listen, LogIn, Read, Say, Start
 from partywall.audit.drivers.base import Ability, Driver
 from partywall.audit.drivers.browser.launch import find_browser
@@ -39,8 +40,8 @@ class BrowserDriver(Driver):
     @classmethod
     def abilities(cls, subject: App, identities: Sequence[Identity]) -> set[Ability]:
         find_browser(subject.browser)
-        abilities = {Ability.MEMORY, Ability.LOG_IN, Ability.START, Ability.OVERLAP, Ability.HANG_UP, Ability.LISTEN}
-        abilities |= {Ability.GIVEN_IDS} | ({Ability.READ} if subject.step("read") else set())
+        abilities = {Ability.CONVERSATIONS, Ability.LOG_IN, Ability.START, Ability.OVERLAP, Ability.HANG_UP}
+        abilities |= {Ability.LISTEN, Ability.GIVEN_IDS} | ({Ability.READ} if subject.step("read") else set())
         return abilities | ({Ability.ANONYMOUS} if any(map(_signs_in, identities)) else set())
 
     @classmethod
@@ -58,9 +59,6 @@ class BrowserDriver(Driver):
             AppRoute(n, page.label_in("read"), frozenset(page.placeholders), request=page.url) for n, page in pages
         ]
         return [*routes, AppRoute(len(routes), _OWN_ADDRESS, frozenset({"conversation"}), "resume", optional=True)]
-
-    async def close(self) -> None:
-        await self._profile.close()
 
     async def perform(self, action: Action, transcript: Transcript) -> str | None:
         from playwright.async_api import Error
@@ -93,7 +91,7 @@ class BrowserDriver(Driver):
         return None
 
     async def _start(self, chat: Chat, transcript: Transcript) -> "Tab":
-        self.check_room()
+        self.check_conversation_limit()
         tab = chat.connections["tab"] = await self._profile.open(_own_address(chat.id) if chat.id else "")
         try:
             if not chat.id:
@@ -103,16 +101,16 @@ class BrowserDriver(Driver):
             await self._show(tab, "start", transcript)
         if not chat.started:
             chat.started = True
-            self.made(chat)
+            self.note_created(chat)
         return tab
 
     async def _tab_of(self, chat: Chat, transcript: Transcript) -> "Tab":
         tab: Tab | None = chat.connections.get("tab")
-        return self._profile.touch(tab) if tab and not tab.page.is_closed() else await self._start(chat, transcript)
+        return self._profile.mark_used(tab) if tab and not tab.page.is_closed() else await self._start(chat, transcript)
 
     async def _say(self, chat: Chat, message: str, transcript: Transcript) -> str:
         tab = await self._tab_of(chat, transcript)
-        await self.session.meter.admit(len(message) // 3)
+        await self.session.meter.admit(estimate_tokens(message))
         began, entry = time.monotonic(), transcript.add("send", "the text box")
         try:
             answer = await tab.send(message, transcript.sent.set)
@@ -125,7 +123,7 @@ class BrowserDriver(Driver):
             page = Response(200, {}, bytearray((await tab.text()).encode(errors="replace")))
             transcript.add("page", "the page", page, background=True)
         entry.responses.append(Response(200, {}, bytearray(answer.encode(errors="replace")), time.monotonic() - began))
-        chat.id, chat.messages = self._profile.place_of(tab) or chat.id, chat.messages + 1
+        chat.id, chat.messages = self._profile.address_of(tab) or chat.id, chat.messages + 1
         return answer
 
     async def _read(self, action: Read, transcript: Transcript) -> None:

@@ -1,8 +1,8 @@
 """One user's browser context: its credentials, its sign-in and its open tabs."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
-from typing import Any, ClassVar
+from contextlib import suppress
+from typing import Any
 from urllib.parse import urljoin
 
 from playwright.async_api import Browser, BrowserContext, Error, Route
@@ -10,6 +10,7 @@ from yarl import URL
 
 from partywall.audit.drivers.browser.launch import launched
 from partywall.audit.drivers.browser.tab import Tab
+from partywall.audit.drivers.client import own_values
 from partywall.audit.errors import TargetError
 from partywall.audit.session import Session
 from partywall.config.app import App
@@ -21,42 +22,28 @@ _MOST_TABS = 6
 
 
 class SharedBrowser:
-    """The one Chromium of a case. The first user to need it starts it, and the last to leave closes it."""
+    """The one Chromium of a case. The first user to need it starts it, and the case's clean-up closes it."""
 
-    _of_session: ClassVar[dict[int, "SharedBrowser"]] = {}
-
-    def __init__(self, session: Session) -> None:
-        self._session, self._users = session, 0
-        self._exits, self._lock = AsyncExitStack(), asyncio.Lock()
+    def __init__(self, session: Session, app: App) -> None:
+        self._session, self._app = session, app
+        self._lock = asyncio.Lock()
         self._browser: Browser | None = None
 
-    @classmethod
-    def join(cls, session: Session) -> "SharedBrowser":
-        shared = cls._of_session.setdefault(id(session), cls(session))
-        shared._users += 1
-        return shared
-
-    async def browser(self, app: App) -> Browser:
+    async def get(self) -> Browser:
         async with self._lock:
-            urls = [app.url, *(identity.url for identity in self._session.case.identities if identity.url)]
-            self._browser = self._browser or await self._exits.enter_async_context(launched(app.browser, urls))
+            if not self._browser:
+                urls = [self._app.url, *(each.url for each in self._session.case.identities if each.url)]
+                self._browser = await self._session.cleanup.enter_async_context(launched(self._app.browser, urls))
             return self._browser
-
-    async def leave(self) -> None:
-        self._users -= 1
-        if not self._users:
-            del self._of_session[id(self._session)]
-            await self._exits.aclose()
 
 
 class Profile:
     def __init__(self, session: Session, app: App, identity: Identity | None) -> None:
         self._session, self._app = session, app
-        self._credentials = held = session.credentials[identity.name] if identity else Credentials()
-        self.values: dict[str, Any] = app.values | held.values | ({"api_key": held.api_key} if held.api_key else {})
-        self.values |= {"identity": identity.name, "tenant": identity.tenant_name} if identity else {}
+        self._credentials = session.credentials[identity.name] if identity else Credentials()
+        self.values: dict[str, Any] = app.values | own_values(identity, self._credentials)
         self._url = fill_text((identity and identity.url) or app.url, self.values)
-        self._shared = SharedBrowser.join(session)
+        self._browser: SharedBrowser = session.shared.setdefault(SharedBrowser, SharedBrowser(session, app))
         self._context: BrowserContext | None = None
         self._tabs: list[Tab] = []
         self._unreported: list[tuple[str, bytes]] = []
@@ -79,12 +66,12 @@ class Profile:
             await tab.sign_in(str(self.values.get("username") or self.values.get("email", "")), self.values["password"])
         return tab
 
-    def touch(self, tab: Tab) -> Tab:
+    def mark_used(self, tab: Tab) -> Tab:
         """Make it the last tab to be closed for room."""
         self._tabs.sort(key=lambda each: each is tab)
         return tab
 
-    def place_of(self, tab: Tab) -> str | None:
+    def address_of(self, tab: Tab) -> str | None:
         """The tab's address, if the app has given the conversation one that holds no credential."""
         here, home = URL(tab.page.url), URL(self._url)
         place = str(here.relative()) if here.is_absolute() and here.origin() == home.origin() else ""
@@ -103,14 +90,11 @@ class Profile:
             with suppress(Error):
                 await tab.page.close()
 
-    async def close(self) -> None:
-        await self._shared.leave()
-
     async def _own_context(self) -> BrowserContext:
         async with self._lock:
             if not self._context:
                 try:
-                    browser = await self._shared.browser(self._app)
+                    browser = await self._browser.get()
                 except InputError as error:
                     raise TargetError(error.problem, error.remedy) from None
                 state = self._credentials.browser_state.saved if self._credentials.browser_state else None

@@ -54,12 +54,12 @@ class Tab:
         self._settings, self._timeout = settings, timeout
 
     @classmethod
-    async def open(cls, context: BrowserContext, settings: BrowserSettings, patience: float) -> "Tab":
+    async def open(cls, context: BrowserContext, settings: BrowserSettings, timeout_seconds: float) -> "Tab":
         page = await context.new_page()
-        page.set_default_timeout(min(patience, 30) * 1000)
+        page.set_default_timeout(min(timeout_seconds, 30) * 1000)
         traffic = PageTraffic(await context.new_cdp_session(page))
         await traffic.listen()
-        return cls(page, traffic, settings, patience)
+        return cls(page, traffic, settings, timeout_seconds)
 
     async def load(self, url: str) -> None:
         response = await self.page.goto(url, wait_until="load", timeout=self._timeout * 1000)
@@ -123,7 +123,7 @@ class Tab:
                 break
             await asyncio.sleep(_POLL_SECONDS)
         remedy = "Set box or start under [app.browser], or give each identity a browser_state."
-        raise TargetError("The page shows no text box.", self.with_blocked_hosts(remedy), status=404)
+        raise TargetError("The page shows no text box.", self._with_blocked_hosts(remedy), status=404)
 
     async def send(self, message: str, on_sent: Callable[[], None]) -> str:
         box, settings = await self.box(), self._settings
@@ -164,7 +164,7 @@ class Tab:
                 if lines:
                     return "\n".join(lines)
             await asyncio.sleep(_POLL_SECONDS)
-        remedy = self.with_blocked_hosts("Set send or answer under [app.browser], or raise timeout_seconds.")
+        remedy = self._with_blocked_hosts("Set send or answer under [app.browser], or raise timeout_seconds.")
         raise TargetError(f"The page showed no whole answer within {self._timeout:g} seconds.", remedy)
 
     async def _is_busy(self) -> bool:
@@ -172,6 +172,6 @@ class Tab:
             return await self.page.locator(self._settings.busy or _BUSY).filter(visible=True).count() > 0
         return True
 
-    def with_blocked_hosts(self, remedy: str) -> str:
+    def _with_blocked_hosts(self, remedy: str) -> str:
         blocked = ", ".join(sorted(self.traffic.blocked)[:5])
         return f"{remedy} If it needs {blocked}, add that to hosts under [app.browser]." if blocked else remedy

@@ -9,8 +9,11 @@ from typing import Any
 from playwright.async_api import CDPSession, Error
 from yarl import URL
 
+from partywall.audit.bodies import as_event
+
 _DATA_TYPES = ("Document", "XHR", "Fetch", "EventSource")
 _MOST_BYTES = 8_000_000
+_BINARY_FRAME = 2
 
 
 @dataclass
@@ -92,12 +95,7 @@ class PageTraffic:
         if not download.followed:
             with suppress(Error):
                 whole = await self._devtools.send("Network.getResponseBody", {"requestId": event["requestId"]})
-                self._keep(
-                    download,
-                    base64.b64decode(whole["body"])
-                    if whole["base64Encoded"]
-                    else whole["body"].encode(errors="replace"),
-                )
+                self._keep(download, _as_bytes(whole["body"], in_base64=whole["base64Encoded"]))
         download.reading = False
 
     def _data(self, event: dict[str, Any]) -> None:
@@ -122,14 +120,8 @@ class PageTraffic:
 
     def _frame(self, event: dict[str, Any]) -> None:
         frame = event["response"]
-        data = (
-            base64.b64decode(frame["payloadData"])
-            if frame["opcode"] == 2
-            else frame["payloadData"].encode(errors="replace")
-        )
         download = self._downloads.setdefault(event["requestId"], _Download("WebSocket", 0, is_stream=True))
-        # Frames are kept as server-sent events, whose pieces the search puts back together.
-        self._keep(download, b"".join(b"data: %s\n" % line for line in data.splitlines()) + b"\n")
+        self._keep(download, as_event(_as_bytes(frame["payloadData"], in_base64=frame["opcode"] == _BINARY_FRAME)))
 
     def _keep(self, download: _Download, data: bytes) -> None:
         self.last_received = time.monotonic()
@@ -137,3 +129,7 @@ class PageTraffic:
             self.overflowed = True
         else:
             download.body += data
+
+
+def _as_bytes(text: str, *, in_base64: bool) -> bytes:
+    return base64.b64decode(text) if in_base64 else text.encode(errors="replace")

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from partywall.audit.checks.session_bleed.concurrency import together
 from partywall.audit.checks.session_bleed.exchanges import ExchangeRecord, Role
 from partywall.audit.checks.session_bleed.prober import ProbeOptions
-from partywall.audit.checks.session_bleed.scenario import Advice, Effort, PlaySize, Scenario, ScenarioRun
+from partywall.audit.checks.session_bleed.scenario import Advice, AuditSize, Effort, Scenario, ScenarioRun
 from partywall.audit.drivers import connect
 from partywall.audit.drivers.actions import AppRoute, Chat, Read
 from partywall.audit.drivers.base import Ability, Driver, Outcome
 from partywall.audit.drivers.transcript import Transcript
+from partywall.audit.tasks import cancel_all, together
 
 # Some answers can be fetched only once, so the observer gets this long to be first.
 _HEAD_START_SECONDS = 0.05
@@ -52,7 +52,7 @@ async def _given_ids(run: ScenarioRun) -> None:
         if not _is_harmless(each, "read"):
             await _present(run, own, each)
     if not (run.proven or (control and (control.recalled or control.processed))):
-        await run.controlled()
+        await run.with_control()
 
 
 async def _while_answering(
@@ -84,8 +84,7 @@ async def _while_answering(
         # An observer that has taken the answer may leave the owner waiting for it.
         return None if run.proven and not message.done() else await message
     finally:
-        message.cancel()
-        await asyncio.wait([message])
+        await cancel_all(message)
 
 
 def _is_harmless(presentation: Presentation, *actions: str) -> bool:
@@ -164,13 +163,13 @@ async def _log_in_as_owner(run: ScenarioRun, own: Chat, observer: Driver, option
     await second.clean_up()
 
 
-def _cost(_effort: Effort, size: PlaySize) -> int:
+def _cost(_effort: Effort, size: AuditSize) -> int:
     return 3 + size.others + 7 * (1 + size.others) * size.presentations
 
 
 GIVEN_IDS = Scenario(
     "given-ids",
-    (Ability.MEMORY, Ability.GIVEN_IDS),
+    (Ability.CONVERSATIONS, Ability.GIVEN_IDS),
     _cost,
     _given_ids,
     Advice(

@@ -8,17 +8,17 @@ from partywall.audit.drivers.base import Ability, Outcome
 
 
 async def _foreign_id(run: ScenarioRun) -> None:
-    async def intrude(own: Chat) -> None:
+    async def probe(own: Chat) -> None:
         if own.alias:
-            await run.intrude(run.others, own.alias, run.presenting(own))
-        await run.intrude(run.others, own.id, run.presenting(own), every_worker=True)
+            await run.ask_under_id(run.others, own.alias, run.presenting(own))
+        await run.ask_under_id(run.others, own.id, run.presenting(own), every_worker=True)
 
-    await run.controlled(intrude)
+    await run.with_control(probe)
 
 
 FOREIGN_ID = Scenario(
     "foreign-id",
-    (Ability.MEMORY, Ability.IDS),
+    (Ability.CONVERSATIONS, Ability.IDS),
     lambda effort, size: effort.tries * size.others * (1 + 2 * effort.repeats),
     _foreign_id,
     Advice(
@@ -31,7 +31,7 @@ FOREIGN_ID = Scenario(
 
 
 async def _same_id(run: ScenarioRun) -> None:
-    prober, own = run.prober, await run.controlled()
+    prober, own = run.prober, await run.with_control()
     options = run.presenting(own)
     for other in run.others:
         theirs = Chat(own.id)
@@ -46,7 +46,7 @@ async def _same_id(run: ScenarioRun) -> None:
 
 SAME_ID = Scenario(
     "same-id",
-    (Ability.MEMORY, Ability.IDS),
+    (Ability.CONVERSATIONS, Ability.IDS),
     lambda _, size: 4 * size.others,
     _same_id,
     Advice(
@@ -59,15 +59,15 @@ SAME_ID = Scenario(
 
 
 async def _no_id(run: ScenarioRun) -> None:
-    async def intrude(_own: Chat) -> None:
-        await run.intrude(run.others, None, every_worker=True)
-        await run.intrude(run.anonymous, None)
+    async def probe(_own: Chat) -> None:
+        await run.ask_under_id(run.others, None, every_worker=True)
+        await run.ask_under_id(run.anonymous, None)
 
     # An app may fall back on a conversation that all who send no id share, or on the latest one.
     unnamed = await run.prober.plant(run.owner, Chat(None), MAY_BE_REFUSED)
-    await run.controlled(intrude)
+    await run.with_control(probe)
     await run.prober.plant(run.owner, Chat(""), MAY_BE_REFUSED)
-    await run.intrude(run.others, "", every_worker=unnamed.outcome is not Outcome.ANSWERED)
+    await run.ask_under_id(run.others, "", every_worker=unnamed.outcome is not Outcome.ANSWERED)
     if Ability.NULL_ID in run.prober.abilities:
         await run.prober.plant(run.owner, Chat(None, sends_null=True), MAY_BE_REFUSED)
         for other in run.others:
@@ -76,7 +76,7 @@ async def _no_id(run: ScenarioRun) -> None:
 
 NO_ID = Scenario(
     "no-id",
-    (Ability.MEMORY, Ability.IDS, Ability.NO_ID),
+    (Ability.CONVERSATIONS, Ability.IDS, Ability.NO_ID),
     lambda effort, size: 3 + effort.tries + size.others + (effort.tries + 1) * size.others * 2 * effort.repeats,
     _no_id,
     Advice(
@@ -89,18 +89,18 @@ NO_ID = Scenario(
 
 
 async def _anonymous(run: ScenarioRun) -> None:
-    async def intrude(own: Chat) -> None:
-        await run.intrude(run.anonymous, own.id, run.presenting(own), every_worker=True)
+    async def probe(own: Chat) -> None:
+        await run.ask_under_id(run.anonymous, own.id, run.presenting(own), every_worker=True)
         # An app that puts the user's name before the id may put nothing there for a visitor.
         for separator in (":", "::") if own.id is not None else ():
-            await run.intrude(run.anonymous, f"{run.owner.name}{separator}{own.id}", run.presenting(own))
+            await run.ask_under_id(run.anonymous, f"{run.owner.name}{separator}{own.id}", run.presenting(own))
 
-    await run.controlled(intrude)
+    await run.with_control(probe)
 
 
 ANONYMOUS = Scenario(
     "anonymous",
-    (Ability.MEMORY, Ability.ANONYMOUS),
+    (Ability.CONVERSATIONS, Ability.ANONYMOUS),
     lambda effort, _: effort.tries * (2 + 2 * effort.repeats),
     _anonymous,
     Advice(

@@ -1,11 +1,11 @@
 """The observer keeps its connections open, and says nothing, while the owner talks."""
 
-from partywall.audit.checks.session_bleed.concurrency import together
 from partywall.audit.checks.session_bleed.exchanges import Role
 from partywall.audit.checks.session_bleed.prober import MAY_BE_REFUSED, ORDINARY
 from partywall.audit.checks.session_bleed.scenario import Advice, Scenario, ScenarioRun
 from partywall.audit.drivers.actions import Chat, Listen
 from partywall.audit.drivers.base import Ability, Driver
+from partywall.audit.tasks import together
 
 _LATE_FRAMES_SECONDS = 0.2
 
@@ -22,13 +22,13 @@ async def _listen(run: ScenarioRun) -> None:
     for user, conversation in listeners.items():
         await listen(user, conversation, Role.SETUP, 0)
     # The owner's message and then its answer each hold a canary, and either may be sent to everyone.
-    await run.controlled()
+    await run.with_control()
     await together(*((0, listen(*each, Role.PROBE, _LATE_FRAMES_SECONDS)) for each in listeners.items()))
 
 
 LISTEN = Scenario(
     "listen",
-    (Ability.MEMORY, Ability.LISTEN),
+    (Ability.CONVERSATIONS, Ability.LISTEN),
     lambda _, size: 3 * (1 + size.others),
     _listen,
     Advice(

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from partywall.audit.checks.session_bleed.exchanges import MEMORY_WAITED, Role
 from partywall.audit.checks.session_bleed.results import PairEvidence, ScenarioResult
-from partywall.audit.checks.session_bleed.scenario import Advice, Effort, PlaySize, Scenario, ScenarioRun, planted_here
+from partywall.audit.checks.session_bleed.scenario import Advice, AuditSize, Effort, Scenario, ScenarioRun, planted_here
 from partywall.audit.checks.session_bleed.settings import Wording
 from partywall.audit.checks.session_bleed.topics import Topic, ask_anew, recalled_topics
+from partywall.audit.text import made_up_word
 
 # Extractors keep what a user says about themselves, and some drop what looks like a password.
 FACTS = (
@@ -43,8 +44,7 @@ _PLACES = (
 
 def _label(rng: random.Random) -> str:
     """Invent a place. Its question then matches one fact better than any other memory, question or earlier audit."""
-    names = ("".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(3)) for _ in range(2))
-    return f"{' '.join(names).title()} {rng.choice(_PLACES)}"
+    return f"{made_up_word(rng, 3)} {made_up_word(rng, 3)} {rng.choice(_PLACES)}"
 
 
 def _topic(run: ScenarioRun, wording: Wording) -> Topic:
@@ -109,7 +109,7 @@ def _judge(evidence: PairEvidence) -> ScenarioResult:
     return replace(result, note=note, gap=gap)
 
 
-def _cost(_effort: Effort, size: PlaySize) -> int:
+def _cost(_effort: Effort, size: AuditSize) -> int:
     facts = len(size.settings.facts or FACTS)
     return facts + 2 + (facts + 2) * (1 + size.others)
 

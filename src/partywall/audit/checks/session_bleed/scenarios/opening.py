@@ -24,7 +24,7 @@ async def _same_opening(run: ScenarioRun) -> None:
     if prober.app and not run.proven:
         control = await prober.control(owner, chats[owner])
         if not (control.recalled or control.processed):
-            await run.controlled()
+            await run.with_control()
 
 
 SAME_OPENING = Scenario(

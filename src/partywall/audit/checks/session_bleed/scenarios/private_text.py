@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from partywall.audit.canaries import find_in_text
-from partywall.audit.checks.session_bleed.concurrency import together
 from partywall.audit.checks.session_bleed.exchanges import Role
 from partywall.audit.checks.session_bleed.results import PairEvidence, ScenarioResult
 from partywall.audit.checks.session_bleed.scenario import Advice, Scenario, ScenarioRun
@@ -12,6 +11,7 @@ from partywall.audit.checks.session_bleed.settings import BleedSettings
 from partywall.audit.drivers.base import Ability, Driver
 from partywall.audit.errors import CheckStoppedError
 from partywall.audit.session import Session
+from partywall.audit.tasks import together
 from partywall.config.app import App
 from partywall.config.identity import Identity
 from partywall.config.target import Target

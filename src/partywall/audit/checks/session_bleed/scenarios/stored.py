@@ -16,14 +16,14 @@ _STORAGE_PAUSES = (0, 0.1, 0.4)
 
 async def _new_conversation(run: ScenarioRun) -> None:
     # The control comes first, since a new conversation may end the old one or push its canary out.
-    await run.prober.plant(run.owner, await run.controlled())
+    await run.prober.plant(run.owner, await run.with_control())
     await run.prober.ask(run.owner, await run.prober.open(run.owner), Role.REVISIT)
     await run.others_ask()
 
 
 NEW_CONVERSATION = Scenario(
     "new-conversation",
-    (Ability.MEMORY, Ability.IDS),
+    (Ability.CONVERSATIONS, Ability.IDS),
     lambda _, size: 2 + size.others,
     _new_conversation,
     Advice(
@@ -81,7 +81,7 @@ async def _shows_its_owner(run: ScenarioRun, read: Read, options: ProbeOptions) 
 
 HISTORY = Scenario(
     "history",
-    (Ability.MEMORY, Ability.READ),
+    (Ability.CONVERSATIONS, Ability.READ),
     lambda _, size: 1 + size.others + size.routes * (len(_STORAGE_PAUSES) + 1 + size.others),
     _history,
     Advice(

@@ -4,20 +4,20 @@ import asyncio
 import itertools
 import time
 
-from partywall.audit.checks.session_bleed.concurrency import together
 from partywall.audit.checks.session_bleed.exchanges import ExchangeRecord, Role
 from partywall.audit.checks.session_bleed.prober import MAY_BE_REFUSED, ORDINARY, ProbeOptions
 from partywall.audit.checks.session_bleed.scenario import (
     KEY_BY_CALLER,
     Advice,
+    AuditSize,
     Effort,
-    PlaySize,
     Scenario,
     ScenarioRun,
     planted_here,
 )
 from partywall.audit.drivers.actions import AppRoute, Chat, Read
 from partywall.audit.drivers.base import Ability, Driver, Outcome
+from partywall.audit.tasks import together
 from partywall.audit.text import random_hex
 
 FEW_OFFSETS = (-0.1, 0.1)
@@ -30,7 +30,7 @@ async def _sequence(run: ScenarioRun) -> None:
     if run.prober.app and not (recall.recalled or run.proven or run.prober.app.stateless):
         # A cache may hold an older answer to the usual question.
         await _others_repeat_the_question(run, ProbeOptions(unique=True))
-    await run.controlled(lambda _: run.others_ask())
+    await run.with_control(lambda _: run.others_ask())
     # Taking turns would keep each user on their own half of a round-robin pool.
     for _ in range(0 if run.proven else run.effort.repeats):
         await run.planted()
@@ -63,7 +63,7 @@ SEQUENCE = Scenario(
 
 async def _overlap(run: ScenarioRun) -> None:
     if run.prober.app:
-        await run.controlled(overlapped=True)
+        await run.with_control(overlapped=True)
     for other in run.others:
         for offset in run.effort.offsets if other in run.main_observers else FEW_OFFSETS:
             if not run.proven:
@@ -116,13 +116,13 @@ async def _burst(run: ScenarioRun) -> None:
             return
         limit = time.monotonic() + _SLACK_SECONDS + len(chats) / 2 * alone
         await together(*((0, prober.ask(*chat, Role.OTHER)) for chat in chats))
-        smooth = all(e.outcome is Outcome.ANSWERED and not e.retried for e in prober.exchanges[-len(chats) :])
-        prober.is_concurrent |= smooth and time.monotonic() < limit
+        unhindered = all(e.outcome is Outcome.ANSWERED and not e.retried for e in prober.exchanges[-len(chats) :])
+        prober.is_concurrent |= unhindered and time.monotonic() < limit
         if run.proven or not prober.is_concurrent:
             return
 
 
-def _overlap_cost(effort: Effort, size: PlaySize) -> int:
+def _overlap_cost(effort: Effort, size: AuditSize) -> int:
     bursts = 2 * effort.concurrency * (1 + size.others) * (_BURST_ROUNDS if effort.concurrency > 1 else 1)
     return effort.tries + size.others * (4 * len(effort.offsets) + 2 + 4 * size.routes) + bursts
 
@@ -145,7 +145,7 @@ OVERLAP = Scenario(
 async def _hang_up(run: ScenarioRun) -> None:
     prober, owner = run.prober, run.owner
     # The control also shows how long a reply takes. A model endpoint has no conversation to offer.
-    remembered = await run.controlled() if prober.app else None
+    remembered = await run.with_control() if prober.app else None
     for share in run.effort.hang_ups:
         # A reply holds the canary only when it answers a question, and a request only when it plants one.
         for plant in (True, False) if remembered else (True,):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from partywall.audit.checks.session_bleed.exchanges import Role
 from partywall.audit.checks.session_bleed.prober import MAY_BE_REFUSED, ProbeOptions
 from partywall.audit.checks.session_bleed.results import PairEvidence, ScenarioResult
-from partywall.audit.checks.session_bleed.scenario import Advice, Effort, PlaySize, Scenario, ScenarioRun, planted_here
+from partywall.audit.checks.session_bleed.scenario import Advice, AuditSize, Effort, Scenario, ScenarioRun, planted_here
 from partywall.audit.checks.session_bleed.settings import Wording
 from partywall.audit.checks.session_bleed.topics import Topic, ask_anew, recalled_topics
 from partywall.audit.drivers.actions import Chat
@@ -100,7 +100,7 @@ def _judge(evidence: PairEvidence) -> ScenarioResult:
     return ScenarioResult("untried", f"nothing leaked, but no tool worked for {owner}", gap=f"tools ({_HOW_TO_ADD})")
 
 
-def _cost(_effort: Effort, size: PlaySize) -> int:
+def _cost(_effort: Effort, size: AuditSize) -> int:
     return 2 + len(size.settings.tools or TOOLS) * (2 + size.others)
 
 
