@@ -151,13 +151,23 @@ async def test_it_proves_the_app_that_it_wraps(protected, scope, health, status)
             assert reply.status == status
 
 
-async def test_bad_settings_stop_the_host_from_starting(protected):
-    app, events, sent = protected(Engine(), secret_env="UNSET_SECRET"), asyncio.Queue(), asyncio.Queue()
+async def failure_at_start(app):
+    events, sent = asyncio.Queue(), asyncio.Queue()
     events.put_nowait({"type": "lifespan.startup"})
     running = asyncio.create_task(app({"type": "lifespan", "state": {}}, events.get, sent.put))
     event = await sent.get()
     running.cancel()
-    assert (event["type"], "UNSET_SECRET" in event["message"]) == ("lifespan.startup.failed", True)
+    assert event["type"] == "lifespan.startup.failed"
+    return event["message"]
+
+
+async def test_bad_settings_stop_the_host_from_starting(protected):
+    assert "UNSET_SECRET" in await failure_at_start(protected(Engine(), secret_env="UNSET_SECRET"))
+
+
+async def test_a_missing_configuration_gets_the_middlewares_own_remedy(tmp_path):
+    message = await failure_at_start(IsolationMiddleware(engine_app(Engine()), tmp_path / "absent.toml"))
+    assert "absent.toml does not exist. Name yours in PARTYWALL_CONFIG" in message
 
 
 @pytest.mark.optin

@@ -68,6 +68,9 @@ class IsolationMiddleware:
 
         async with self._starting, AsyncExitStack() as stack:
             if self._layer is None:
+                if not self._path.exists():
+                    remedy = "Name yours in PARTYWALL_CONFIG, or in the middleware's config argument."
+                    raise InputError(f"The configuration {self._path} does not exist.", remedy)
                 # The host owns standard error, and each message is in the log as well.
                 log = stack.enter_context(closing(Log()))
                 controller = Controller(self._path, partial(quick_proof, connect=connect), log, lambda message: None)

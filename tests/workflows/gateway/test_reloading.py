@@ -53,3 +53,10 @@ def test_a_key_is_revoked_while_the_configuration_is_broken(reloader, tmp_path):
     assert (accepted(state), state.reload_failed) == (["key-a", "key-b"], True)
     (tmp_path / "b").unlink()
     assert accepted(reloader.reload(state)[0]) == ["key-a"]
+
+
+def test_a_configuration_that_is_gone_is_asked_for_again(reloader, tmp_path):
+    state = reloader.load()
+    (tmp_path / "partywall.toml").unlink()
+    _, [(_, event, message)] = reloader.reload(state)
+    assert (event, message.endswith("is gone. Put it back.")) == ("reload_failed", True)

@@ -45,7 +45,9 @@ class Reloader:
             new = self.load()
         except (InputError, OSError) as error:
             new = replace(without_revoked_keys(state, self._read_key), reload_failed=True)
-            notices = [("error", "reload_failed", f"The old settings stay in force, less any revoked key. {error}")]
+            # The usual remedy for a missing file is to name another, which a running gateway cannot take.
+            cause = error if self._path.exists() else f"The configuration {self._path} is gone. Put it back."
+            notices = [("error", "reload_failed", f"The old settings stay in force, less any revoked key. {cause}")]
             self._notices, self._may_pass = self._notices + notices, True
         else:
             fixed = {name: getattr(state.settings, name) for name in _NEED_A_RESTART}
