@@ -63,9 +63,7 @@ class EnforcementLayer:
                 same = old and upstream in old.settings.upstreams
                 self._transports[upstream.label] = previous.pop(upstream.label) if same else self._connect(upstream)
             self._retired += previous.values()
-        required = state.settings.proof.required
-        self._closed = {name for name, proof in state.outcomes.items() if not proof.allows_serving(required=required)}
-        self._closed_apis = {(name, api) for name, p in state.outcomes.items() if required for api in p.untried_apis}
+        self._outcomes = state.outcomes
         self.state: State = state
 
     async def close(self) -> None:
@@ -113,7 +111,7 @@ class EnforcementLayer:
                 await self._answer_models(request, route, caller)
                 return
             request.forward = forward = await self._decide(request, route, caller)
-            if forward.destination.name in self._closed or (forward.destination.name, route.api) in self._closed_apis:
+            if not self._serves(forward.destination.name, route.api):
                 message = "This model is not served on this route: its isolation is not proven."
                 raise RefusedError(503, "isolation_not_proven", message)
             await Relay(request, forward, self._transports[forward.destination.name]).run()
@@ -121,6 +119,9 @@ class EnforcementLayer:
             self._in_flight[tenant] -= 1
             if not self._in_flight[tenant]:
                 self._in_flight.pop(tenant)
+
+    def _serves(self, upstream: str, api: str | None = None) -> bool:
+        return self._outcomes[upstream].allows_serving(required=self.state.settings.proof.required, api=api)
 
     async def _decide(self, request: ClientRequest, route: Route, caller: Caller) -> Forward:
         admitted_by, raw = self._policy, await request.read_body()
@@ -159,7 +160,7 @@ class EnforcementLayer:
             raise RefusedError(400, "bad_request", "This route takes no body.")
         is_admin = self._policy.callers.is_admin(request.headers)
         if request.path == "/health":
-            status = 200 if len(self._closed) < len(self._transports) else 503
+            status = 200 if any(map(self._serves, self._outcomes)) else 503
             await request.reply(status, JSON, orjson.dumps(self.state.health(in_detail=is_admin)))
         elif request.path == "/metrics" and (is_admin or self.state.secrets.admin_key is None):
             self.flush()

@@ -32,15 +32,18 @@ class ProofOutcome:
     prompt_tokens: int = 0
     warning: str | None = None
     untried_apis: frozenset[str] = frozenset()
-    """The upstream refused the proof's requests on these, but it may take a tenant's."""
+    """The proof could not try these, and passed on all the others."""
     ended: float | None = field(default_factory=time.time)
 
     @property
     def age_seconds(self) -> float | None:
         return None if self.ended is None else round(time.time() - self.ended, 1)
 
-    def allows_serving(self, *, required: bool) -> bool:
-        return self.status is ProofStatus.PROVEN or not (required or self.status is ProofStatus.LEAK)
+    def allows_serving(self, *, required: bool, api: str | None = None) -> bool:
+        """Without `api`, says whether any API is served."""
+        if not required:
+            return self.status is not ProofStatus.LEAK
+        return api not in self.untried_apis if self.untried_apis else self.status is ProofStatus.PROVEN
 
 
 PENDING = ProofOutcome(ProofStatus.PENDING, "The proof is still running.", ended=None)

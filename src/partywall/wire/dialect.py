@@ -63,7 +63,7 @@ class Refused:
 
     @property
     def is_about_route(self) -> bool:
-        return self.status in (404, 405) and not _ABOUT_MODEL.search(self.message)
+        return means_no_route(self.status, self.message)
 
     @property
     def wants_longer_output(self) -> bool:
@@ -120,6 +120,11 @@ class Dialect(ABC):
         """Yield the quirks that might avoid this refusal, likeliest first."""
         if refused.is_about_route:
             yield OTHER_BASE
+
+
+def means_no_route(status: int | None, message: str) -> bool:
+    """Whether a refusal says that the server lacks the route, and not only the model that was asked for."""
+    return status in (404, 405) and not _ABOUT_MODEL.search(message)
 
 
 def path_without_route(base: str) -> str:

@@ -9,7 +9,7 @@ from partywall.config.audit import Budget
 from partywall.config.gateway import Upstream
 from partywall.gateway.state import PENDING
 from partywall.workflows.gateway.harness import TENANTS, Harness
-from partywall.workflows.gateway.proof import UpstreamProver
+from partywall.workflows.gateway.prover import UpstreamProver
 from partywall.workflows.gateway.schedule import ProofSchedule
 from tests.support.simulation import Deployment, SimulatedClock, noisy
 

@@ -13,11 +13,12 @@ from aiohttp import web
 from partywall.audit.cache.quick import QuickResult, Round, judge
 from partywall.audit.cache.trials import Reading
 from partywall.config.gateway import Normalise
+from partywall.findings import Finding, Result, Verdict
 from partywall.gateway.state import ProofStatus
 from partywall.practice.engine import Engine
 from partywall.practice.model_server import model_server
 from partywall.practice.serving import serve, serve_in_thread
-from partywall.workflows.gateway.proof import quick_proof
+from partywall.workflows.gateway.proof import full_proof, quick_proof
 from tests.support.configs import write_config
 from tests.support.engines import KEYS
 from tests.support.gateway import ADMIN_KEY, UPSTREAM_KEY, VARIABLES, gateway_config, gateway_process, state_of
@@ -160,6 +161,8 @@ async def test_a_salt_that_one_route_ignores_is_found(monkeypatch):
     ("fault", "expected"),
     [
         ("absent", ProofStatus.PROVEN),
+        ("refuses", ProofStatus.UNPROVEN),
+        ("lacks the model", ProofStatus.UNPROVEN),
         ("fails on long prompts", ProofStatus.UNPROVEN),
         ("counts nothing", ProofStatus.UNPROVEN),
     ],
@@ -171,7 +174,9 @@ async def test_a_route_is_passed_over_only_if_nobody_can_use_it(monkeypatch, fau
             return await handler(request)
         if fault == "counts nothing":
             return web.json_response({"choices": [{"text": "OK"}], "usage": {"prompt_tokens": 0}})
-        if fault == "absent" or request.content_length > 1000:
+        if fault in ("absent", "lacks the model"):
+            return web.Response(status=404, text="Not Found" if fault == "absent" else "No such model.")
+        if fault == "refuses" or request.content_length > 1000:
             return web.json_response({"error": {"message": "No."}}, status=400)
         return await handler(request)
 
@@ -264,6 +269,42 @@ def test_a_route_that_refused_the_proof_is_not_served_where_proof_is_required(re
             body = {"model": "simulated", "prompt": "hello", "max_tokens": 7}
             reply = httpx.post(f"{gateway.url}/v1/completions", json=body, headers={"x-api-key": KEYS[0]})
             assert (status(gateway), reply.status_code) == (200, expected)
+            health = httpx.get(f"{gateway.url}/health")
+            assert (health.status_code, health.json()["status"]) == (200, "unproven")
+
+
+@pytest.mark.parametrize(
+    ("refused", "status", "message", "verdict", "exit_status"),
+    [
+        ("prompt", 404, "Not Found", "skipped", 0),
+        ("prompt", 405, "Method Not Allowed", "skipped", 0),
+        ("prompt", 400, "Not supported.", "inconclusive", 3),
+        ("prompt", 404, "The model does not exist.", "inconclusive", 3),
+        ("tools", 400, "Tool calls are off.", "inconclusive", 3),
+    ],
+)
+async def test_the_full_proof_skips_only_a_route_that_the_upstream_lacks(
+    monkeypatch, refused, status, message, verdict, exit_status
+):
+    async def passing_check(*arguments):
+        return Result(findings=(Finding(check="prefix-cache", verdict=Verdict.ISOLATED, summary="Simulated."),))
+
+    @web.middleware
+    async def refusing(request, handler):
+        if refused in await request.json():
+            return web.json_response({"error": {"message": message}}, status=status)
+        return await handler(request)
+
+    # The check itself takes hundreds of requests, and is tested below.
+    monkeypatch.setattr("partywall.audit.runner.Audit.run", passing_check)
+    monkeypatch.setenv("UPSTREAM_KEY", UPSTREAM_KEY)
+    app = with_steady_clock(model_server(Engine(scope="salt", seconds_per_token=0)))
+    app.middlewares.append(refusing)
+    async with serve(app) as url:
+        result = await full_proof(state_of(gateway_config(url, "vllm", upstream=SIMULATED)).settings)
+    (untried,) = (finding for finding in result.findings if finding.verdict is not Verdict.ISOLATED)
+    assert (untried.verdict, result.exit_status) == (verdict, exit_status)
+    assert ("proof_model" in (untried.remedy or "")) == (verdict == "inconclusive")
 
 
 async def test_a_leak_is_confirmed_on_a_route_that_does_not_stream(monkeypatch):

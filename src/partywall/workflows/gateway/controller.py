@@ -137,7 +137,8 @@ class Controller:
             self._publish(replace(self.state, proofs={**self.state.proofs, name: standing}))
             doubt = "" if standing is new else f" The latest proof was inconclusive: {new.detail}"
             repeated = previous is not None and previous.status is standing.status
-            self._report(name, replace(new, status=standing.status, detail=standing.detail + doubt), quietly=repeated)
+            with_cost = replace(standing, requests=new.requests, prompt_tokens=new.prompt_tokens)
+            self._report(name, replace(with_cost, detail=standing.detail + doubt), quietly=repeated)
             if new.warning and not (previous and previous.warning == new.warning):
                 self.announce("warning", "old_engine", new.warning, upstream=name)
             previous = standing
@@ -154,8 +155,11 @@ class Controller:
             return ProofOutcome(ProofStatus.UNPROVEN, detail, worth_retrying=lacking)
 
     def _report(self, name: str, outcome: ProofOutcome, *, quietly: bool = False) -> None:
-        served = outcome.allows_serving(required=self.state.settings.proof.required)
-        effect = " It is served anyway." if served else " It is not served."
+        required = self.state.settings.proof.required
+        if not outcome.allows_serving(required=required):
+            effect = " It is not served."
+        else:
+            effect = " Only its other routes are served." if required else " It is served anyway."
         message = f"Isolation on upstream {name}: {outcome.status.upper()}. {outcome.detail}"
         (self._log.event if quietly else self.announce)(
             _LEVELS.get(outcome.status, "warning"),
