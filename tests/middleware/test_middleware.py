@@ -103,7 +103,7 @@ async def test_the_engine_leaks_without_it_and_is_isolated_with_it(protected):
             assert set(verdicts(await run_audit_async(audit_config(url), checks=["prefix-cache"]))) == {verdict}
 
 
-async def test_it_authenticates_and_closes_the_side_doors(protected):
+async def test_it_authenticates_and_closes_the_other_routes(protected):
     app = protected(Engine(scope="salt"))
     async with served(app) as url, aiohttp.ClientSession(url) as session:
         for path, headers, status in (

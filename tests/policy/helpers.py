@@ -32,7 +32,9 @@ class Sender:
     def forward(self, path="chat/completions", key=0, *, raw=None, headers=None, query="", **fields):
         raw = raw or json.dumps({"model": "m", **BODIES.get(path, BODIES["messages"]), **fields}).encode()
         route = find_route("POST", path if path.startswith("/") else f"/v1/{path}")
-        return self.policy.prompt(route, self.caller(key), query, encoded(headers or {}), raw)
+        caller = self.caller(key)
+        prepared = self.policy.prepare(route, caller, raw)
+        return self.policy.forward(route, caller, query, encoded(headers or {}), prepared)
 
     def body(self, *arguments, **fields):
         return json.loads(self.forward(*arguments, **fields).body)

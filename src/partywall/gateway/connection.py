@@ -9,6 +9,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from partywall.gateway.layer import EnforcementLayer
+from partywall.gateway.request import REQUEST_TIMEOUT
 from partywall.policy.refusal import RefusedError, error_body
 
 MAX_HEAD_BYTES = 65_536
@@ -57,7 +58,8 @@ class LimitedProtocol(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self._head_bytes > MAX_HEAD_BYTES and len(self.url) + sum(map(len, map(b"".join, self.headers))) > 65_536:
+        # The count of received bytes may include the start of the body.
+        if self._head_bytes > MAX_HEAD_BYTES and self._parsed_head_bytes > MAX_HEAD_BYTES:
             self._refuse(*_TOO_LARGE)
             raise OverflowError
         if self._head_timer:
@@ -99,9 +101,13 @@ class LimitedProtocol(HttpToolsProtocol):
     def _is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 
+    @property
+    def _parsed_head_bytes(self) -> int:
+        return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+
     def _head_is_late(self) -> None:
         if self._in_head:
-            self._refuse(408, "request_timeout", "The request did not arrive in time.")
+            self._refuse(*REQUEST_TIMEOUT)
         self.transport.close()
 
     def _check_reader(self) -> None:

@@ -92,7 +92,7 @@ class EnforcementLayer:
         finally:
             self._requests.remove(request)
             if request.caller or request.refusal:
-                self._note(request.record())
+                self._queue_record(request.record())
 
     async def _handle(self, request: ClientRequest) -> None:
         if (request.method, request.path) in _OWN_ROUTES:
@@ -142,17 +142,17 @@ class EnforcementLayer:
         policy, transports, entries = self._policy, dict(self._transports), []
         await request.read_body()
         policy.check_model_query(request.query)
-        for place in policy.destinations:
-            if place.settings.models or caller.models is not None:
-                listed = list(map(model_lists.entry, place.settings.models or sorted(caller.models or ())))
+        for destination in policy.destinations:
+            if destination.settings.models or caller.models is not None:
+                listed = list(map(model_lists.entry, destination.settings.models or sorted(caller.models or ())))
             else:
-                forward = policy.model_listing(place, caller, request.headers, route.api)
-                status, headers, body = await Relay(request, forward, transports[place.name]).fetch()
+                forward = policy.model_listing(destination, caller, request.headers, route.api)
+                status, headers, body = await Relay(request, forward, transports[destination.name]).fetch()
                 if status != 200:
                     await request.reply(status, headers, body)
                     return
                 listed = model_lists.entries_in(body)
-            entries += [entry for entry in listed if policy.destination_of(entry["id"], caller) is place]
+            entries += [entry for entry in listed if policy.destination_of(entry["id"], caller) is destination]
         await request.reply(200, JSON, orjson.dumps(model_lists.answer(entries, route)))
 
     async def _answer_own_route(self, request: ClientRequest) -> None:
@@ -174,10 +174,10 @@ class EnforcementLayer:
     def _fault(self, error: Exception) -> RefusedError:
         # The error's own text could quote a prompt.
         where = traceback.format_tb(error.__traceback__)[-1]
-        self._note(event_record("error", "fault", kind=type(error).__name__, where=where))
+        self._queue_record(event_record("error", "fault", kind=type(error).__name__, where=where))
         return RefusedError(500, "gateway_fault", "The gateway failed, and has logged why.")
 
-    def _note(self, record: Record) -> None:
+    def _queue_record(self, record: Record) -> None:
         """Records are handed over in batches, which costs less."""
         if not self._records:
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)

@@ -21,16 +21,16 @@ _IDLE_SECONDS = 30
 
 class Offloader:
     def __init__(self) -> None:
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._places = asyncio.Semaphore(_CHILDREN)
+        self._tenant_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._child_slots = asyncio.Semaphore(_CHILDREN)
         self._idle: list[tuple[float, asyncio.subprocess.Process]] = []
 
     async def prepare(self, policy: Policy, pickled: bytes, route: Route, caller: Caller, raw: bytes) -> Prepared:
         """Each tenant has one body screened at a time. `pickled` holds the arguments that made `policy`."""
-        async with self._turns.setdefault(caller.tenant, asyncio.Lock()):
+        async with self._tenant_locks.setdefault(caller.tenant, asyncio.Lock()):
             if len(raw) <= _THREAD_BYTES:
                 return await asyncio.to_thread(policy.prepare, route, caller, raw)
-            async with self._places:
+            async with self._child_slots:
                 self._idle = [entry for entry in self._idle if entry[1].returncode is None]
                 child = self._idle.pop()[1] if self._idle else await channel.start_child(__name__)
                 result: Prepared | RefusedError = await channel.ask(child, (pickled, route, caller, raw))

@@ -13,7 +13,7 @@ from partywall.policy.pacing import cold_seconds
 from partywall.policy.policy import Forward
 from partywall.policy.refusal import bad_reply
 
-_SPUN_SECONDS = 0.002
+_BUSY_WAIT_SECONDS = 0.002
 _INLINE_BYTES = 262_144
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _PACED_BYTES = 4_000_000
@@ -94,10 +94,10 @@ class Relay:
         return self._forward.reply.whole(body)
 
     async def _next_events(self, reply: UpstreamReply) -> bytes:
-        request, screen = self._request, self._forward.reply
-        events = screen.feed(await reply.read())
-        self._check_size(screen.held_bytes)
-        if request.first_token is None and screen.has_output:
+        request, reply_filter = self._request, self._forward.reply
+        events = reply_filter.feed(await reply.read())
+        self._check_size(reply_filter.held_bytes)
+        if request.first_token is None and reply_filter.has_output:
             request.first_token = time.monotonic()
         return events
 
@@ -163,8 +163,8 @@ class Relay:
             await asyncio.sleep(seconds)
 
     async def _wait_exactly_until(self, moment: float) -> None:
-        """Timers count whole milliseconds, and when a wait begins decides its rounding. So the last part is spun."""
-        await self._wait_until(moment - _SPUN_SECONDS)
+        """Timers count whole milliseconds, and when a wait begins decides its rounding. So it ends in a busy wait."""
+        await self._wait_until(moment - _BUSY_WAIT_SECONDS)
         while time.monotonic() < moment:  # noqa: ASYNC110
             await asyncio.sleep(0)
 

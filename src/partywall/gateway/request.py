@@ -32,9 +32,9 @@ _NAME = re.compile(rb"[!-~]{1,200}")
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 # What a request is waiting for decides what its deadline means.
-_NO_BODY = (408, "request_timeout", "The request did not arrive in time.")
-_NO_ANSWER = (504, "timeout", "The upstream did not answer in time.")
-_NOT_READ = (CLIENT_LEFT, "client_too_slow", "")
+REQUEST_TIMEOUT = (408, "request_timeout", "The request did not arrive in time.")
+_UPSTREAM_TIMEOUT = (504, "timeout", "The upstream did not answer in time.")
+_READER_TIMEOUT = (CLIENT_LEFT, "client_too_slow", "")
 
 
 class ClientRequest:
@@ -68,8 +68,8 @@ class ClientRequest:
         self.limits, self._receive, self._send = limits, receive, send
         self._task = cast("asyncio.Task[None]", asyncio.current_task())
         self.started = time.monotonic()
-        self._last_moment = self.started + limits.request_seconds
-        self._deadline, self._expiry = self.started + limits.read_seconds, _NO_BODY
+        self._final_deadline = self.started + limits.request_seconds
+        self._deadline, self._expiry = self.started + limits.read_seconds, REQUEST_TIMEOUT
 
     async def run(self, work: Awaitable[None]) -> None:
         """Awaits `work`, and raises RefusedError if a deadline passes or the client leaves meanwhile."""
@@ -92,7 +92,7 @@ class ClientRequest:
             self._watch_client()
 
     def await_upstream(self, seconds: float) -> None:
-        self._deadline, self._expiry = min(time.monotonic() + seconds, self._last_moment), _NO_ANSWER
+        self._deadline, self._expiry = min(time.monotonic() + seconds, self._final_deadline), _UPSTREAM_TIMEOUT
 
     async def read_body(self) -> bytes:
         parts: list[bytes] = []
@@ -124,8 +124,8 @@ class ClientRequest:
         for start in range(0, len(data) or last, _SLICE_BYTES):
             if start:
                 self._watch_client()
-            self._deadline = min(time.monotonic() + self.limits.read_seconds, self._last_moment)
-            self._expiry, end = _NOT_READ, start + _SLICE_BYTES
+            self._deadline = min(time.monotonic() + self.limits.read_seconds, self._final_deadline)
+            self._expiry, end = _READER_TIMEOUT, start + _SLICE_BYTES
             more = not last or end < len(data)
             if self._watcher and not more:
                 # A server reports the end of the reply as it does a client that has left.
@@ -139,7 +139,7 @@ class ClientRequest:
             self.refusal = refusal
         if refusal.status == CLIENT_LEFT or (self.status and not self._streams):
             return
-        self._last_moment = time.monotonic() + self.limits.read_seconds
+        self._final_deadline = time.monotonic() + self.limits.read_seconds
         body = (error_event if self.status else error_body)(refusal, self.path, self.headers)
         headers = JSON | _REFUSAL_HEADERS.get(refusal.status, {})
         if self.status:
@@ -206,7 +206,7 @@ class ClientRequest:
             self.upstream_id = headers[b"x-request-id"]
         if status < 300 or self.refusal:
             pairs.append((b"via", b"1.1 partywall"))
-        self.status, self._deadline, self._expiry = status, time.monotonic() + self.limits.read_seconds, _NOT_READ
+        self.status, self._deadline, self._expiry = status, time.monotonic() + self.limits.read_seconds, _READER_TIMEOUT
         return self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def _watch_client(self) -> None:

@@ -31,14 +31,14 @@ def run_on_fast_loop(job: Coroutine[Any, Any, _T]) -> _T:
 def bind(address: str) -> socket.socket:
     """The socket does not listen yet, so that clients and health checks wait for a gateway that is ready."""
     try:
-        family, kind, protocol, _, place = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)[0]
+        family, kind, protocol, _, sockaddr = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)
         try:
             listener.setsockopt(socket.SOL_SOCKET, getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR), 1)
             if hasattr(socket, "TCP_NOTSENT_LOWAT"):
                 # The kernel would otherwise take megabytes, and a slow reader would look like one that has stopped.
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
-            listener.bind(place)
+            listener.bind(sockaddr)
         except OSError:
             listener.close()
             raise

@@ -28,7 +28,7 @@ _IDLE_SECONDS = 4
 _JOINED_BYTES = 65_536
 _CONNECTING = aiohttp.ClientTimeout(sock_connect=10)
 # Some servers close a connection just after a stream, although they said that they would keep it.
-_SETTLING_SECONDS = 0.02
+_REUSE_DELAY_SECONDS = 0.02
 # A compressed reply could not be searched for salts and keys.
 FIXED_HEADERS = {"accept-encoding": "identity", "content-type": "application/json"}
 _ROUTING_HEADERS = ("host", "proxy-authorization")
@@ -65,7 +65,7 @@ class HttpTransport:
 
     def __init__(self, settings: Upstream) -> None:
         self._settings, self._proxy, self._url = settings, settings.proxy_for(settings.url), URL(settings.url).origin()
-        self._lead = str(self._url) if self._proxy and self._url.scheme == "http" else ""
+        self._proxied_origin = str(self._url) if self._proxy and self._url.scheme == "http" else ""
         self._connector: aiohttp.TCPConnector | None = None
         self._idle: dict[Scope, deque[tuple[float, Connection]]] = {}
         self._open = 0
@@ -77,7 +77,7 @@ class HttpTransport:
         return aiohttp.ClientRequest("GET", self._url, loop=asyncio.get_running_loop(), proxy=proxy, ssl=tls)
 
     async def send(self, forward: Forward, owner: Scope) -> UpstreamReply:
-        connection = self._take(owner)
+        connection = self._take_idle(owner)
         self._open += 1
         try:
             connection = connection or await self._connect()
@@ -90,15 +90,15 @@ class HttpTransport:
         reply = _HttpReply(message, body, partial(self.release, owner, connection))
         if forward.streams:
             closes = self._settings.backend == "llamacpp" or reply.headers.get(b"server") == b"llama.cpp"
-            reply.rest_seconds = None if closes else _SETTLING_SECONDS
+            reply.reuse_after = None if closes else _REUSE_DELAY_SECONDS
         return reply
 
-    def release(self, owner: Scope, connection: Connection | None, rest_seconds: float | None) -> None:
-        """Keeps the connection for `owner`, to be used after `rest_seconds`. With None, it is closed."""
+    def release(self, owner: Scope, connection: Connection | None, reuse_after: float | None) -> None:
+        """Keeps the connection for `owner`, to be used after `reuse_after` seconds. With None, it is closed."""
         self._open -= 1
         transport = connection and connection.transport
-        if connection and transport and rest_seconds is not None and not transport.get_write_buffer_size():
-            self._idle.setdefault(owner, deque()).append((time.monotonic() + rest_seconds, connection))
+        if connection and transport and reuse_after is not None and not transport.get_write_buffer_size():
+            self._idle.setdefault(owner, deque()).append((time.monotonic() + reuse_after, connection))
         elif connection:
             _abort(connection)
 
@@ -115,7 +115,7 @@ class HttpTransport:
             await connector.close()
         return bool(self._open)
 
-    def _take(self, owner: Scope) -> Connection | None:
+    def _take_idle(self, owner: Scope) -> Connection | None:
         idle, now = self._idle.get(owner), time.monotonic()
         while idle and idle[0][0] <= now:
             since, connection = idle.popleft()
@@ -150,7 +150,7 @@ class HttpTransport:
             read_until_eof=True, auto_decompress=False, read_bufsize=32_768, max_field_size=65_536
         )
         writer = StreamWriter(protocol, asyncio.get_running_loop())
-        await writer.write_headers(f"{forward.method} {self._lead}{forward.target} HTTP/1.1", headers)
+        await writer.write_headers(f"{forward.method} {self._proxied_origin}{forward.target} HTTP/1.1", headers)
         if len(forward.body) > _JOINED_BYTES:
             writer.send_headers()
         # An upstream may answer, with a refusal, before it has read a large body.
@@ -168,7 +168,7 @@ def _abort(connection: Connection) -> None:
 
 
 class _HttpReply:
-    rest_seconds: float | None = 0
+    reuse_after: float | None = 0
 
     def __init__(
         self, message: RawResponseMessage, body: aiohttp.StreamReader, release: Callable[[float | None], None]
@@ -187,4 +187,4 @@ class _HttpReply:
         return piece
 
     def close(self) -> None:
-        self._release(self.rest_seconds if self.ended else None)
+        self._release(self.reuse_after if self.ended else None)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from partywall.policy.allowed import PARTITION_HEADERS
-from partywall.policy.fields import CLIENT_SALTS, FIELDS, RESERVED, UNSAFE_WITH_MARKER
+from partywall.policy.fields import CLIENT_SALTS, FIELDS, RESERVED_PARAMETERS
 from partywall.policy.refusal import refused_field, wrong_type
 from partywall.policy.screening import too_deep
 
@@ -62,11 +62,7 @@ def is_idempotency_key(header: str) -> bool:
 def refuse_partition_names(headers_or_parameters: Iterable[str]) -> None:
     for name in headers_or_parameters:
         folded = name.strip().casefold()
-        if folded.replace("_", "-").encode() in PARTITION_HEADERS or folded in (
-            *RESERVED,
-            *UNSAFE_WITH_MARKER,
-            *CLIENT_SALTS,
-        ):
+        if folded.replace("_", "-").encode() in PARTITION_HEADERS or folded in RESERVED_PARAMETERS:
             raise refused_field(name, "is not allowed: it could choose another partition")
 
 

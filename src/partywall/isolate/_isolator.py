@@ -15,7 +15,7 @@ from partywall.isolate._replies import Concealer
 from partywall.policy.apis import CHAT
 from partywall.policy.fields import FIELDS
 from partywall.policy.isolation import Isolated, Isolation, Rights
-from partywall.policy.keyring import Keyring, Scope, Signer
+from partywall.policy.keyring import Keyring, Signer, scope_of
 from partywall.policy.marking import Marker
 from partywall.policy.references import not_found
 from partywall.policy.replies import ReplyFilter
@@ -50,8 +50,8 @@ class Isolator:
         if secret is None:
             secret = secret_from_env("PARTYWALL_SECRET", purpose="partywall.isolate")
         self._keyring = Keyring(secret)
-        self._owner: Scope = ("tenant", tenant) if user is None else ("user", tenant, user)
-        self._rights = Rights(self._owner if group is None else ("group", group), self._owner, may_refer=own_key)
+        self._owner = scope_of(tenant, user)
+        self._rights = Rights(scope_of(tenant, user, group), self._owner, may_refer=own_key)
         more_fields = dict.fromkeys(FIELDS, allow_fields)
         self._isolation = Isolation(
             self._keyring,

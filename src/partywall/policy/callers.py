@@ -10,7 +10,7 @@ from functools import lru_cache
 from partywall.config.gateway import Gateway
 from partywall.config.gateway_auth import Tenant
 from partywall.errors import InputError
-from partywall.policy.keyring import Scope
+from partywall.policy.keyring import Scope, scope_of
 from partywall.policy.refusal import RefusedError, unauthorised
 
 Headers = Mapping[bytes, bytes]
@@ -50,7 +50,7 @@ class Caller:
     @property
     def owner(self) -> Scope:
         """The owner shares stored responses. It is never a group, and never another user."""
-        return ("tenant", self.tenant) if self.user is None else ("user", self.tenant, self.user)
+        return scope_of(self.tenant, self.user)
 
 
 def digest(key: str | bytes) -> bytes:
@@ -88,7 +88,9 @@ class Callers:
             if self._proxy_key and not hmac.compare_digest(digest(presented_key(headers)), self._proxy_key):
                 raise unauthorised()
             user = headers.get((proxy.user_header or "").encode())
-            return self._named(_single(headers[proxy.tenant_header.encode()]), _single(user) if user else None)
+            return self._named(
+                _single_name(headers[proxy.tenant_header.encode()]), _single_name(user) if user else None
+            )
         key = presented_key(headers)
         presented = digest(key)
         # The look-up is by hash, so its timing says nothing of a key.
@@ -115,9 +117,7 @@ class Callers:
                 raise RefusedError(403, "unknown_tenant", "Your tenant is not one that this gateway serves.")
             tenant = Tenant.model_construct(name=name)
         by_user = not tenant.group and (tenant.partition or self._settings.partition) == "user"
-        scope: Scope = ("group", tenant.group) if tenant.group else ("tenant", name)
-        if by_user and user is not None:
-            scope = ("user", name, user)
+        scope = scope_of(name, user if by_user else None, tenant.group or None)
         models = None if tenant.models is None else frozenset(tenant.models)
         concurrency = tenant.concurrency or self._settings.limits.concurrency
         return Caller(name, user, scope, by_user and user is None, models, concurrency)
@@ -132,7 +132,7 @@ def presented_key(headers: Headers) -> bytes:
     return key
 
 
-def _single(value: bytes) -> str:
+def _single_name(value: bytes) -> str:
     """A proxy that appends its header, and does not replace the client's, would let the client choose."""
     if b"," in value:
         raise unauthorised("The request names more than one tenant or user.")

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from partywall.policy.apis import names
 from partywall.policy.keyring import Partition
 from partywall.redaction import MASK, Redactor
 
@@ -16,15 +17,14 @@ _LONGEST_WORD = 16
 _LONGEST_SEARCHED_ERROR = 32_768
 _LONG_RUN = re.compile(f"[a-z2-7]{{{FRAGMENT}}}")
 # Generated text in any API's events, and the objects that lead to it.
-_TEXT_NAMES = """
+_TEXT_FIELDS = names("""
     choices delta content text reasoning_content reasoning thinking refusal tool_calls function function_call arguments
     partial_json message
-"""
-_TEXT_FIELDS = frozenset(_TEXT_NAMES.split())
+""")
 
 
 @lru_cache(maxsize=4096)
-def needles(partition: Partition, keys: tuple[str, ...]) -> tuple[bytes, ...]:
+def hidden_values(partition: Partition, keys: tuple[str, ...]) -> tuple[bytes, ...]:
     """Return what no reply may show. A placeholder key, such as "anything", is a word too, so only errors mask it."""
     real_keys = (key for key in keys if len(key) >= (_LONGEST_WORD if key.isalpha() else _SHORTEST_KEY))
     spellings = {form for key in real_keys for form in (key, key.replace("/", "\\/"))}
@@ -33,10 +33,10 @@ def needles(partition: Partition, keys: tuple[str, ...]) -> tuple[bytes, ...]:
 
 def conceal(data: bytes, hidden: tuple[bytes, ...]) -> bytes:
     """A whole marker vanishes, so that an echoed prompt reads as it was sent. Anything else is masked."""
-    for needle in hidden:
+    for value in hidden:
         # On bytes, `find` is several times faster than `in`.
-        if data.find(needle) >= 0:
-            data = _without_markers(data, needle).replace(needle, MASK.encode())
+        if data.find(value) >= 0:
+            data = _without_markers(data, value).replace(value, MASK.encode())
     return data
 
 
@@ -47,7 +47,7 @@ def _without_markers(data: bytes, stem: bytes) -> bytes:
 def conceal_in_error(data: bytes, partition: Partition, keys: tuple[str, ...]) -> bytes:
     """Errors quote requests, shortened or encoded. That search is slow, so it covers only a long one's ends."""
     redactor = _redactor(partition, keys)
-    data = conceal(data, needles(partition, keys))
+    data = conceal(data, hidden_values(partition, keys))
     half = _LONGEST_SEARCHED_ERROR // 2
     start, middle, end = (data, b"", b"") if len(data) <= 2 * half else (data[:half], data[half:-half], data[-half:])
     start, end = (redactor.foreign(part.decode("latin-1")).encode("latin-1") for part in (start, end))
@@ -95,7 +95,7 @@ class StreamRedactor:
         for name in _TEXT_FIELDS.intersection(node):
             kind = type(value := node[name])
             if kind is str:
-                if (clean := self._pass(value, (channel, name))) is not value:
+                if (clean := self._redact_text(value, (channel, name))) is not value:
                     node[name], changed = clean, True
             elif kind is dict:
                 changed |= self.redact(value, channel)
@@ -106,7 +106,7 @@ class StreamRedactor:
             node["logprobs"] = [] if isinstance(node["logprobs"], list) else None
         return changed
 
-    def _pass(self, text: str, channel: object) -> str:
+    def _redact_text(self, text: str, channel: object) -> str:
         tail = self._tails.get(channel, "")
         seen = tail + text
         self._tails[channel] = seen[1 - FRAGMENT :]

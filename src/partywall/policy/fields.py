@@ -106,6 +106,9 @@ UNSAFE_WITH_MARKER = _by_name(
 )
 """These pass where the backend knows them and a salt isolates the request."""
 
+RESERVED_PARAMETERS = frozenset((*RESERVED, *UNSAFE_WITH_MARKER, *CLIENT_SALTS))
+"""A server may read these from the query too, where no setting allows them."""
+
 OPT_IN = _by_name(
     {
         "it puts a request ahead of other tenants'": "priority",

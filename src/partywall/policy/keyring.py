@@ -13,8 +13,14 @@ Scope = tuple[str, ...]
 """Who shares: ("tenant", name), ("user", tenant, name) or ("group", name)."""
 
 MAKE_A_SECRET = "Make one with: python -c 'import secrets; print(secrets.token_hex(32))'"
-_SIGNATURE_LEAD = "_pw1"
+_SIGNATURE_SEPARATOR = "_pw1"
 _SIGNATURE_CHARACTERS = 20
+
+
+def scope_of(tenant: str, user: str | None = None, group: str | None = None) -> Scope:
+    if group is not None:
+        return ("group", group)
+    return ("tenant", tenant) if user is None else ("user", tenant, user)
 
 
 class Partition(NamedTuple):
@@ -70,12 +76,12 @@ class Signer:
     def sign(self, raw_id: str) -> str:
         if raw_id not in self._signed:
             signature = self._keyring.derive("id", *self._holder, raw_id)[:_SIGNATURE_CHARACTERS]
-            self._signed[raw_id] = f"{raw_id}{_SIGNATURE_LEAD}{signature}"
+            self._signed[raw_id] = f"{raw_id}{_SIGNATURE_SEPARATOR}{signature}"
         return self._signed[raw_id]
 
     def verify(self, signed_id: object) -> str | None:
         """Return the upstream's own id, if this owner was given `signed_id`."""
         if not isinstance(signed_id, str) or not signed_id.isascii():
             return None
-        raw_id = signed_id.rpartition(_SIGNATURE_LEAD)[0]
+        raw_id = signed_id.rpartition(_SIGNATURE_SEPARATOR)[0]
         return raw_id if raw_id and hmac.compare_digest(self.sign(raw_id), signed_id) else None

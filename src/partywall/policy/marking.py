@@ -35,9 +35,9 @@ class Marker:
         if self.api == TOKENIZE:
             return
         if self.api == EMBEDDINGS:
-            self._cannot("embeddings", "input", "a marker would change the embedding")
+            self._refuse_unless_allowed("embeddings", "input", "a marker would change the embedding")
         elif self.api == SCORING:
-            self._cannot("scoring", "documents", "a marker would change the scores")
+            self._refuse_unless_allowed("scoring", "documents", "a marker would change the scores")
         elif self.api == COMPLETIONS:
             self._completion(body)
         else:
@@ -64,7 +64,7 @@ class Marker:
             return [first, {"type": first["type"], "text": self.text}, *others]
         return [first | {"text": self._after(public, first["text"])}, *others]
 
-    def _cannot(self, kind: str, field: str, reason: str) -> None:
+    def _refuse_unless_allowed(self, kind: str, field: str, reason: str) -> None:
         if kind not in self.settings.allow_unisolated:
             message = (
                 f"The field '{field}' cannot be isolated on this backend: {reason}. "
@@ -86,7 +86,7 @@ class Marker:
         elif prompt and all(isinstance(text, str) for text in prompt):
             body["prompt"] = [self._before(text, "prompt") for text in prompt]
         else:
-            self._cannot("token-prompts", "prompt", "a marker is text, and cannot lead a list of tokens")
+            self._refuse_unless_allowed("token-prompts", "prompt", "a marker is text, and cannot lead a list of tokens")
         # Some fill-in templates render the suffix first.
         if body.get("suffix"):
             body["suffix"] = self._before(body["suffix"], "suffix")
@@ -98,7 +98,7 @@ class Marker:
         turns = body.get(field)
         if self.api == RESPONSES:
             if body.get("truncation") == "auto" and not BACKENDS[self.settings.backend].system_leads:
-                self._cannot("truncation", "truncation", "it could cut the marker off")
+                self._refuse_unless_allowed("truncation", "truncation", "it could cut the marker off")
             if turns is None or isinstance(turns, str):
                 body["instructions"] = self._before(body.get("instructions"), "instructions")
                 if turns and self._turns_to_mark([{"role": "user", "content": turns}], short_question):
@@ -106,21 +106,21 @@ class Marker:
                 return
         if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
             raise wrong_type(field, "a list of objects")
-        spoken, has_system = [], False
+        dialogue, has_system = [], False
         for turn in turns:
             role = turn.get("role")
             if "tools" in turn and isinstance(turn["tools"], list):
                 self._describe_tools(turn["tools"])
             if not (isinstance(role, str) and role.lower() in SYSTEM_ROLES):
-                spoken.append(turn)
+                dialogue.append(turn)
             elif self.api in _CHATS or not _is_directive(turn):
                 turn["content"] = self._content(turn.get("content"), "content")
                 has_system |= turn is turns[0]
-        for turn in self._turns_to_mark(spoken, short_question):
+        for turn in self._turns_to_mark(dialogue, short_question):
             turn["content"] = self._content(turn.get("content"), "content", turn.get("role"))
-        self._lead(body, turns, has_system)
+        self._mark_system_text(body, turns, has_system)
 
-    def _lead(self, body: Json, turns: list[Json], has_system: bool) -> None:
+    def _mark_system_text(self, body: Json, turns: list[Json], has_system: bool) -> None:
         """Many templates refuse a second system message, so one is added only where none leads."""
         if self.api in _CHATS:
             if not has_system:
@@ -139,16 +139,16 @@ class Marker:
         continues = thread.get("type") == "continue" and bool(thread.get("previous_message_id"))
         return continues and BACKENDS[self.settings.backend].system_leads
 
-    def _turns_to_mark(self, spoken: list[Json], short_question: int) -> list[Json]:
+    def _turns_to_mark(self, dialogue: list[Json], short_question: int) -> list[Json]:
         choice = self.settings.mark_turns or ("none" if BACKENDS[self.settings.backend].system_leads else "first")
-        if choice == "none" or not spoken:
+        if choice == "none" or not dialogue:
             return []
         # A lone short question is left alone: the marker would be most of it, and small models answer the marker.
-        content = spoken[0].get("content")
-        if choice == "first" and len(spoken) == 1 and text_size(content) < short_question:
+        content = dialogue[0].get("content")
+        if choice == "first" and len(dialogue) == 1 and text_size(content) < short_question:
             return []
-        later = [turn for turn in spoken[1:] if choice == "all" and turn.get("role") == "user"]
-        return [turn for turn in (spoken[0], *later) if "role" in turn and not _answers_a_tool(turn)]
+        later = [turn for turn in dialogue[1:] if choice == "all" and turn.get("role") == "user"]
+        return [turn for turn in (dialogue[0], *later) if "role" in turn and not _answers_a_tool(turn)]
 
     def _content(self, content: Any, field: str, role: object = None) -> str | list[Any]:
         if not isinstance(content, list):
@@ -167,7 +167,7 @@ class Marker:
         if not forces_a_call(choice) and (lead is None or self.settings.marker_tool):
             tools.insert(0, self._marker_tool(field))
         elif lead is None:
-            self._cannot("built-in-tools", field, "no tool has a description to hold the marker")
+            self._refuse_unless_allowed("built-in-tools", field, "no tool has a description to hold the marker")
             return
         else:
             tools.sort(key=lambda tool: tool is not lead)

@@ -3,17 +3,17 @@
 from datetime import UTC, datetime
 from typing import Any
 
-_REVEALING_NAMES = """
+from partywall.policy.apis import names
+
+_REVEALING = names("""
     timings metrics perf_metrics time_info prompt_progress tokens_cached tokens_evaluated x_groq nvext sglext
     prompt_cache_diagnostics diagnostics kv_transfer_params ec_transfer_params __verbose meta_info
     total_duration load_duration eval_duration prompt_eval_duration prompt_eval_count prompt_eval_cached_count
-"""
-_REVEALING = frozenset(_REVEALING_NAMES.split())
-_USAGE_NAMES = """
+""")
+_NEUTRAL_USAGE = names("""
     prompt_tokens completion_tokens total_tokens completion_tokens_details input_tokens output_tokens
     server_tool_use service_tier
-"""
-_NEUTRAL_USAGE = frozenset(_USAGE_NAMES.split())
+""")
 _CLOCKS = ("created", "created_at", "completed_at")
 
 

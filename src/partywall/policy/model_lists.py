@@ -11,7 +11,7 @@ from partywall.policy.routes import Route
 from partywall.policy.screening import unknown_model
 
 Entry = dict[str, Any]
-_NEVER = "1970-01-01T00:00:00Z"
+_EPOCH = "1970-01-01T00:00:00Z"
 # Engines add file paths, and the parent of an adapter.
 _SHOWN = names("id created owned_by display_name created_at max_model_len max_input_tokens max_tokens")
 _SHOWN_BY_OLLAMA = names("modified_at size digest capabilities")
@@ -20,7 +20,7 @@ _DETAILS = names("format family families parameter_size quantization_level")
 
 def entry(model: str) -> Entry:
     openai = {"id": model, "object": "model", "created": 0, "owned_by": "operator"}
-    return openai | {"type": "model", "display_name": model, "created_at": _NEVER}
+    return openai | {"type": "model", "display_name": model, "created_at": _EPOCH}
 
 
 def entries_in(listing: bytes) -> list[Entry]:
@@ -39,7 +39,7 @@ def entries_in(listing: bytes) -> list[Entry]:
 def answer(entries: list[Entry], route: Route) -> Entry:
     """Return the whole list, or the one model that the path names."""
     if route.api == OLLAMA:
-        unknown = {"modified_at": _NEVER, "size": 0, "digest": "", "details": {}}
+        unknown = {"modified_at": _EPOCH, "size": 0, "digest": "", "details": {}}
         shown = _SHOWN_BY_OLLAMA | {"details"}
         return {"models": [{"name": m["id"], "model": m["id"]} | unknown | _only(m, shown) for m in entries]}
     if not route.subject:

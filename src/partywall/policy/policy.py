@@ -22,7 +22,6 @@ from partywall.policy.screening import unknown_model
 from partywall.policy.upstreams import Access, Destination
 
 DRY_RUN_HEADER = b"x-partywall-dry-run"
-_RESERVED_PARAMETERS = {*fields.RESERVED, *fields.UNSAFE_WITH_MARKER, *fields.CLIENT_SALTS}
 
 
 @dataclass(slots=True, repr=False)
@@ -70,23 +69,20 @@ class Policy:
         self._keyring = Keyring(secrets.secret)
         self.callers = Callers(settings, secrets)
         self.destinations = [Destination(upstream, settings, secrets, self._keyring) for upstream in settings.upstreams]
-        self._by_name = {place.name: place for place in self.destinations}
-        self._by_model = {model: place for place in self.destinations for model in place.settings.models}
-        self._otherwise = next((place for place in self.destinations if not place.settings.models), None)
-        self._apis = {api for place in self.destinations for api in place.apis}
+        self._by_name = {each.name: each for each in self.destinations}
+        self._by_model = {model: each for each in self.destinations for model in each.settings.models}
+        self._default = next((each for each in self.destinations if not each.settings.models), None)
+        self._apis = {api for each in self.destinations for api in each.apis}
         self._query = {api: allowed.QUERY.get(api, frozenset()) for api in fields.FIELDS}
         for api, names in settings.allow.query.items():
-            if reserved := _RESERVED_PARAMETERS.intersection(map(str.casefold, names)):
+            if reserved := fields.RESERVED_PARAMETERS.intersection(map(str.casefold, names)):
                 raise InputError(f"The query parameter {min(reserved)} cannot be allowed.", "Remove it.")
             self._query[api] |= set(names)
         self._access = lru_cache(maxsize=4096)(Destination.access_for)
 
     def destination_of(self, model: str, caller: Caller) -> Destination | None:
         """Return None for a model that is not served, and equally for one that the caller may not know of."""
-        return self._by_model.get(model, self._otherwise) if caller.models is None or model in caller.models else None
-
-    def prompt(self, route: Route, caller: Caller, query: str, headers: Headers, raw: bytes) -> Forward:
-        return self.forward(route, caller, query, headers, self.prepare(route, caller, raw))
+        return self._by_model.get(model, self._default) if caller.models is None or model in caller.models else None
 
     def prepare(self, route: Route, caller: Caller, raw: bytes) -> Prepared:
         """Do all the work that grows with a body: parse, screen, isolate and write it."""
@@ -95,41 +91,41 @@ class Policy:
             raise unknown_route("POST", route.path if route.at_root else f"/v1{route.path}")
         body = bodies.parse(raw, self.settings.limits)
         model = body.get("model")
-        if not (isinstance(model, str) or (model is None and caller.models is None and self._otherwise)):
+        if not (isinstance(model, str) or (model is None and caller.models is None and self._default)):
             raise wrong_type("model", "the name of a model")
-        place = self.destination_of(model or "", caller)
-        if place is None or api not in place.apis:
+        destination = self.destination_of(model or "", caller)
+        if destination is None or api not in destination.apis:
             raise unknown_model(model)
-        if place.settings.normalise and body.get("background"):
+        if destination.settings.normalise and body.get("background"):
             raise refused_field("background", "is not allowed here: polling would show how long the prompt took")
-        rights = self._access(place, caller).rights
-        signer = Signer(self._keyring, caller.owner, place.name) if api in (RESPONSES, MESSAGES) else None
+        rights = self._access(destination, caller).rights
+        signer = Signer(self._keyring, caller.owner, destination.name) if api in (RESPONSES, MESSAGES) else None
         try:
-            isolated = place.isolation.apply(api, body, rights, signer, exact=False)
+            isolated = destination.isolation.apply(api, body, rights, signer, exact=False)
         except InexactNumberError:
             body = bodies.parse_exactly(raw)
-            isolated = place.isolation.apply(api, body, rights, signer)
+            isolated = destination.isolation.apply(api, body, rights, signer)
         streams = body.get("stream") is not False if api == OLLAMA else bool(body.get("stream"))
-        hides_usage = streams and place.asks_for_usage and api in (CHAT, COMPLETIONS) and _ask_for_usage(body)
-        return Prepared(bodies.write(body), place.name, isolated, model, streams, hides_usage)
+        hides_usage = streams and destination.asks_for_usage and api in (CHAT, COMPLETIONS) and _ask_for_usage(body)
+        return Prepared(bodies.write(body), destination.name, isolated, model, streams, hides_usage)
 
     def forward(self, route: Route, caller: Caller, query: str, headers: Headers, prepared: Prepared) -> Forward:
         """Add the address, the headers and the reply's filter to a prepared body."""
-        api, place, isolated = route.api, self._by_name[prepared.upstream], prepared.isolated
+        api, destination, isolated = route.api, self._by_name[prepared.upstream], prepared.isolated
         if query:
             parameters, dropped = self._checked_query(query, self._query[api])
             query, isolated = urlencode(parameters), replace(isolated, dropped=isolated.dropped + dropped)
         if DRY_RUN_HEADER in headers:
             raise _dry_run(isolated.dropped, public=isolated.public)
-        access = self._access(place, caller)
-        signer = Signer(self._keyring, caller.owner, place.name) if isolated.signs_ids else None
-        masks = place.settings.normalise is not None
+        access = self._access(destination, caller)
+        signer = Signer(self._keyring, caller.owner, destination.name) if isolated.signs_ids else None
+        masks = destination.settings.normalise is not None
         return Forward(
-            place,
+            destination,
             access,
             "POST",
-            place.target(route.path, query, at_root=route.at_root),
-            place.request_headers(api, caller, access, headers),
+            destination.target(route.path, query, at_root=route.at_root),
+            destination.request_headers(api, caller, access, headers),
             prepared.body,
             ReplyFilter(api, isolated, access.hidden, signer, masks=masks, hides_usage=prepared.hides_usage),
             prepared.model,
@@ -141,8 +137,8 @@ class Policy:
     def stored(self, method: str, route: Route, caller: Caller, query: str, headers: Headers) -> Forward:
         """Return the request for a stored response. The id's signature also says which upstream holds it."""
         parameters, dropped = self._checked_query(query, self._query[route.api])
-        for place in self.destinations:
-            signer = Signer(self._keyring, caller.owner, place.name)
+        for destination in self.destinations:
+            signer = Signer(self._keyring, caller.owner, destination.name)
             if raw_id := signer.verify(route.subject):
                 break
         else:
@@ -154,24 +150,24 @@ class Policy:
                 parameters[index] = (name, item_id)
         if DRY_RUN_HEADER in headers:
             raise _dry_run(dropped)
-        target = place.target(f"/responses/{raw_id}{route.path}", urlencode(parameters))
-        return self._without_body(place, caller, method, target, headers, signer, dropped)
+        target = destination.target(f"/responses/{raw_id}{route.path}", urlencode(parameters))
+        return self._without_body(destination, caller, method, target, headers, signer, dropped)
 
     def check_model_query(self, query: str) -> None:
         """Raise RefusedError for an unknown parameter. The known ones are not forwarded either."""
         self._checked_query(query, allowed.MODEL_QUERY.union(*self.settings.allow.query.values()))
 
-    def model_listing(self, place: Destination, caller: Caller, headers: Headers, api: str = CHAT) -> Forward:
+    def model_listing(self, destination: Destination, caller: Caller, headers: Headers, api: str = CHAT) -> Forward:
         """Return the request for the models of an upstream whose settings list none."""
-        if api == OLLAMA and api in place.apis:
-            target = place.target("/api/tags", at_root=True)
+        if api == OLLAMA and api in destination.apis:
+            target = destination.target("/api/tags", at_root=True)
         else:
-            target = place.target("/models", "limit=1000" if place.settings.backend == "anthropic" else "")
-        return self._without_body(place, caller, "GET", target, headers)
+            target = destination.target("/models", "limit=1000" if destination.settings.backend == "anthropic" else "")
+        return self._without_body(destination, caller, "GET", target, headers)
 
     def _without_body(
         self,
-        place: Destination,
+        destination: Destination,
         caller: Caller,
         method: str,
         target: str,
@@ -179,19 +175,19 @@ class Policy:
         signer: Signer | None = None,
         dropped: tuple[str, ...] = (),
     ) -> Forward:
-        api, access = RESPONSES if signer else CHAT, self._access(place, caller)
-        marked = place.isolation.uses_marker(api) or bool(place.settings.public_texts)
+        api, access = RESPONSES if signer else CHAT, self._access(destination, caller)
+        marked = destination.isolation.uses_marker(api) or bool(destination.settings.public_texts)
         isolated = Isolated(self._keyring.partition(caller.scope), marked, dropped=dropped)
-        reply = ReplyFilter(api, isolated, access.hidden, signer, masks=place.settings.normalise is not None)
-        sent = place.request_headers(api, caller, access, headers)
-        return Forward(place, access, method, target, sent, b"", reply, dropped=dropped)
+        reply = ReplyFilter(api, isolated, access.hidden, signer, masks=destination.settings.normalise is not None)
+        sent = destination.request_headers(api, caller, access, headers)
+        return Forward(destination, access, method, target, sent, b"", reply, dropped=dropped)
 
     def _checked_query(self, query: str, names: Collection[str]) -> tuple[list[tuple[str, str]], tuple[str, ...]]:
         """Return the parameters that pass, and the names of those that are dropped."""
         parameters = parse_qsl(query, keep_blank_values=True)
         unknown = [name for name, _ in parameters if name not in names]
         for name in unknown:
-            if self.settings.allow.unknown_fields == "refuse" or name in _RESERVED_PARAMETERS:
+            if self.settings.allow.unknown_fields == "refuse" or name in fields.RESERVED_PARAMETERS:
                 message = f"The query parameter '{shown(name)}' is not on the allow-list."
                 raise RefusedError(400, "field_not_allowed", message, shown(name))
         passing = [(name, value) for name, value in parameters if name in names]

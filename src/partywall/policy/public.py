@@ -88,16 +88,16 @@ def _opens_plainly(turns: Any) -> bool:
     """Templates move system messages and their tools to the front. Some drop them, and then the first turn leads."""
     if not isinstance(turns, list):
         return False
-    has_spoken = False
+    after_user_turn = False
     for turn in turns:
         if not isinstance(turn, dict) or "tools" in turn:
             return False
         role = turn.get("role")
-        if str(role).lower() in SYSTEM_ROLES or not has_spoken:
+        if str(role).lower() in SYSTEM_ROLES or not after_user_turn:
             if role not in (*SYSTEM_ROLES, "user") or not _is_plain(turn):
                 return False
-            has_spoken |= role == "user"
-    return has_spoken
+            after_user_turn |= role == "user"
+    return after_user_turn
 
 
 def _is_plain(turn: Json) -> bool:

@@ -12,7 +12,7 @@ ScopeId = Callable[[str], str]
 # An upstream fills in an item that has an id but none of these from its store.
 _ITEM_CONTENT = ("content", "arguments", "input", "output", "encrypted_content", "action", "result", "tools")
 _MESSAGE_HOLDERS = ("thread", "diagnostics")
-_SEALED_KINDS = ("reasoning", "compaction")
+_ENCRYPTED_KINDS = ("reasoning", "compaction")
 _ID_FIELDS = ("id", "item_id", "response_id", "previous_response_id", "approval_request_id", "first_id", "last_id")
 
 
@@ -69,16 +69,16 @@ def _open_item(item: dict[str, Any], signer: Signer | None, scope_id: ScopeId, m
         if raw_id := signer and signer.verify(item[name]):
             item[name] = raw_id
         elif not may_refer:
-            if not (name == "id" and isinstance(item[name], str) and _stands_alone(item)):
+            if not (name == "id" and isinstance(item[name], str) and _is_sent_whole(item)):
                 raise stored_object(f"input.{name}")
             # Encrypted content is bound to its id. Any other id keeps only its prefix, which the API checks.
-            sealed = item.get("type") in _SEALED_KINDS and item.get("encrypted_content")
+            encrypted = item.get("type") in _ENCRYPTED_KINDS and item.get("encrypted_content")
             # Compaction repeats items, whose ids are then signed. So an item never keeps the id of a response.
-            if (looks_up and not sealed) or item[name].startswith("resp"):
+            if (looks_up and not encrypted) or item[name].startswith("resp"):
                 item[name] = f"{item[name].partition('_')[0][:8]}_{scope_id(item[name])[:32]}"
 
 
-def _stands_alone(item: dict[str, Any]) -> bool:
+def _is_sent_whole(item: dict[str, Any]) -> bool:
     """An item with neither type nor role is a reference, whatever else it holds."""
     kind = item.get("type") or ("message" if item.get("role") else "item_reference")
     has_content = bool(item.get("summary")) or any(item.get(name) is not None for name in _ITEM_CONTENT)

@@ -34,20 +34,17 @@ def error_body(refusal: RefusedError, path: str, headers: Container[bytes]) -> b
     """Return the refusal in the shape of the API that the client called."""
     if path.startswith("/api/"):
         return orjson.dumps({"error": refusal.problem})
-    return orjson.dumps(error_document(refusal, anthropic="/messages" in path or b"anthropic-version" in headers))
+    kind = _ANTHROPIC_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
+    if "/messages" in path or b"anthropic-version" in headers:
+        return orjson.dumps({"type": "error", "error": {"type": kind, "message": refusal.problem}})
+    error = {"message": refusal.problem, "type": kind, "param": refusal.field, "code": refusal.code}
+    return orjson.dumps({"error": error})
 
 
 def error_event(refusal: RefusedError, path: str, headers: Container[bytes]) -> bytes:
     """Return the refusal as the last event of a stream that has begun."""
     body = error_body(refusal, path, headers)
     return body + b"\n" if path.startswith("/api/") else b"\nevent: error\ndata: %b\n\n" % body
-
-
-def error_document(refusal: RefusedError, *, anthropic: bool) -> dict[str, Any]:
-    kind = _ANTHROPIC_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
-    if anthropic:
-        return {"type": "error", "error": {"type": kind, "message": refusal.problem}}
-    return {"error": {"message": refusal.problem, "type": kind, "param": refusal.field, "code": refusal.code}}
 
 
 def shown(name: object) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from partywall.policy import bodies
 from partywall.policy.apis import CHAT, EMBEDDINGS, MESSAGES, OLLAMA
-from partywall.policy.concealing import StreamRedactor, conceal, conceal_in_error, drop_spelling_logprobs, needles
+from partywall.policy.concealing import StreamRedactor, conceal, conceal_in_error, drop_spelling_logprobs, hidden_values
 from partywall.policy.isolation import Isolated
 from partywall.policy.keyring import Signer
 from partywall.policy.marking import MARKER_TOOL, MARKER_TOOL_DESCRIPTION
@@ -54,7 +54,7 @@ class ReplyFilter:
         self._masked_clock = int(time.time()) if masks else None
         self._rewrites = masks or signer is not None
         self._hides_usage = hides_usage
-        self._hidden = needles(isolated.partition, keys)
+        self._hidden = hidden_values(isolated.partition, keys)
         self._read = Reply()
 
     @property

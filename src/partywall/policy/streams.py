@@ -93,7 +93,7 @@ class EventStream(LineStream):
             elif line.startswith(b"data:"):
                 lines[number] = self._data_line(line, apply)
             elif self._strict:
-                lines[number] = self._note(line)
+                lines[number] = self._keep_event_name(line)
         return b"".join(lines)
 
     def _data_line(self, line: bytes, apply: EventFilter) -> bytes:
@@ -113,7 +113,7 @@ class EventStream(LineStream):
             return self._joined(events[0], apply)
         if line.startswith(b"data:") or not line.strip():
             return b""
-        return self._note(line) if self._strict else line.rstrip() + b"\n"
+        return self._keep_event_name(line) if self._strict else line.rstrip() + b"\n"
 
     def _joined(self, data: bytes, apply: EventFilter) -> bytes:
         self._long_event, self._long_event_bytes = None, 0
@@ -122,7 +122,7 @@ class EventStream(LineStream):
         clean = apply(json_object(data), data)
         return b"data: %b\n\n" % clean.replace(b"\n", b"\ndata: ") if clean else b"\n"
 
-    def _note(self, line: bytes) -> bytes:
+    def _keep_event_name(self, line: bytes) -> bytes:
         """Keep an event's name for its new frame, and drop the line."""
         field, _, value = line.strip().partition(b":")
         if field == b"event":

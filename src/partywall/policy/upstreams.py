@@ -62,7 +62,7 @@ class Destination:
         naming = tuple(filter(None, (settings.tenant_header, settings.user_header)))
         reserved = allowed.RESERVED_HEADERS - {b"x-tenant-id"} | allowed.HEADERS
         _additions(naming, reserved.union(name.encode() for name in self._added))
-        more = _additions(gateway.allow.headers, allowed.RESERVED_HEADERS | _vouching(gateway))
+        more = _additions(gateway.allow.headers, allowed.RESERVED_HEADERS | _front_proxy_headers(gateway))
         # Some servers read an underscore in a header's name as a hyphen.
         own = {name.replace("_", "-").encode() for name in naming}
         self._passing = allowed.HEADERS | {name for name in more if name.replace(b"_", b"-") not in own}
@@ -111,7 +111,7 @@ class Destination:
         return {name: value for name, value in received.items() if name in returning or name.startswith(quotas)}
 
 
-def _vouching(gateway: Gateway) -> set[bytes]:
+def _front_proxy_headers(gateway: Gateway) -> set[bytes]:
     proxy = gateway.front_proxy
     return {name.encode() for name in (proxy.tenant_header, proxy.user_header) if name} if proxy else set()
 

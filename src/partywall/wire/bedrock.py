@@ -32,12 +32,12 @@ class Bedrock(Dialect):
         return _OWN_ROUTE.sub("", path)
 
     def body(self, call: Call) -> dict[str, Any]:
-        spoken = (turn for turn in call.turns if turn.role != "system")
+        dialogue = (turn for turn in call.turns if turn.role != "system")
         body: dict[str, Any] = {
             # Roles must alternate.
             "messages": [
                 {"role": role, "content": _blocks(turns, "messages", call)}
-                for role, turns in groupby(spoken, lambda turn: turn.role)
+                for role, turns in groupby(dialogue, lambda turn: turn.role)
             ],
             "inferenceConfig": {"maxTokens": call.max_tokens} | sampling_fields(call),
         }

@@ -55,9 +55,9 @@ class Gemini(Dialect):
         return urlunsplit(urlsplit(base)._replace(path=address["root"] + version + route))
 
     def body(self, call: Call) -> dict[str, Any]:
-        spoken = (turn for turn in call.turns if turn.role != "system")
+        dialogue = (turn for turn in call.turns if turn.role != "system")
         body: dict[str, Any] = {
-            "contents": [_content(role, turns) for role, turns in groupby(spoken, lambda turn: turn.role)],
+            "contents": [_content(role, turns) for role, turns in groupby(dialogue, lambda turn: turn.role)],
             "generationConfig": {"maxOutputTokens": call.max_tokens} | sampling_fields(call),
         }
         if system := [turn for turn in call.turns if turn.role == "system"]:

@@ -1,1 +1,1 @@
-"""The gateway's life and jobs: its workers, reloading, the standing proof, and measuring the cold time."""
+"""What runs around the gateway's layer: its workers, reloading, the repeated proof, and calibration."""

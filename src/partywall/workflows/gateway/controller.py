@@ -32,7 +32,7 @@ class Controller:
         self._prove, self._log, self._tell = prove, log, tell
         self._metrics = GatewayMetrics()
         self._proving: dict[str, asyncio.Task[None]] = {}
-        self._alarms: dict[str, asyncio.Event] = {}
+        self._wakeups: dict[str, asyncio.Event] = {}
         self._unreachable: set[str] = set()
 
     @asynccontextmanager
@@ -65,9 +65,9 @@ class Controller:
         self._metrics.count(requests, guarded=self.state.secrets.admin_key is not None)
         for name, error in {(request["upstream"], request["error"]) for request in requests}:
             # An upstream that goes away may come back as another engine, so both moments call for a proof.
-            if name in self._alarms and error == (None if name in self._unreachable else "upstream_unreachable"):
+            if name in self._wakeups and error == (None if name in self._unreachable else "upstream_unreachable"):
                 self._unreachable ^= {name}
-                self._alarms[name].set()
+                self._wakeups[name].set()
 
     async def metrics(self) -> bytes:
         return self._metrics.render(self.state)
@@ -123,22 +123,22 @@ class Controller:
 
     async def _keep_proving(self, upstream: Upstream, at_once: bool) -> None:
         name, schedule = upstream.label, ProofSchedule(interval_for(self.state.settings.proof, upstream))
-        alarm = self._alarms[name] = asyncio.Event()
+        wakeup = self._wakeups[name] = asyncio.Event()
         wait, previous = 0 if at_once else schedule.interval, None
         while wait is not None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(alarm.wait(), wait)
+                await asyncio.wait_for(wakeup.wait(), wait)
             await asyncio.sleep(max(schedule.earliest - time.monotonic(), 0))
-            alarm.clear()
+            wakeup.clear()
             new = await self._prove_once(upstream)
             standing, wait = schedule.settle(self.state.proofs[name], new, time.monotonic())
             (self._unreachable.add if new.unreachable else self._unreachable.discard)(name)
             self._metrics.proof_tokens.inc(new.prompt_tokens)
             self._publish(replace(self.state, proofs={**self.state.proofs, name: standing}))
-            doubt = "" if standing is new else f" The latest proof was inconclusive: {new.detail}"
+            caveat = "" if standing is new else f" The latest proof was inconclusive: {new.detail}"
             repeated = previous is not None and previous.status is standing.status
             with_cost = replace(standing, requests=new.requests, prompt_tokens=new.prompt_tokens)
-            self._report(name, replace(with_cost, detail=standing.detail + doubt), quietly=repeated)
+            self._report(name, replace(with_cost, detail=standing.detail + caveat), quietly=repeated)
             if new.warning and not (previous and previous.warning == new.warning):
                 self.announce("warning", "old_engine", new.warning, upstream=name)
             previous = standing
@@ -149,10 +149,10 @@ class Controller:
         try:
             return await asyncio.wait_for(self._prove(settings, upstream), settings.proof.seconds + _GRACE_SECONDS)
         except Exception as error:
-            # A lack of descriptors or memory passes. A timeout is an OSError too, but may have cost tokens.
-            lacking = isinstance(error, OSError) and not isinstance(error, TimeoutError)
+            # A lack of descriptors or memory is transient. A timeout is an OSError too, but may have cost tokens.
+            transient = isinstance(error, OSError) and not isinstance(error, TimeoutError)
             detail = f"The proof itself failed ({type(error).__name__})."
-            return ProofOutcome(ProofStatus.UNPROVEN, detail, worth_retrying=lacking)
+            return ProofOutcome(ProofStatus.UNPROVEN, detail, worth_retrying=transient)
 
     def _report(self, name: str, outcome: ProofOutcome, *, quietly: bool = False) -> None:
         required = self.state.settings.proof.required

@@ -71,11 +71,11 @@ class Harness:
     async def engine_version(self, connect: Connect) -> str | None:
         """Asks past the gateway, which does not serve that route. Returns None where the engine does not say."""
         policy = Policy(self.state.settings, self.state.secrets)
-        (place,) = policy.destinations
-        if place.version_target is None:
+        (destination,) = policy.destinations
+        if destination.version_target is None:
             return None
         caller = policy.callers.authenticate({b"x-api-key": self.keys[TENANTS[0]].encode()}, "127.0.0.1", 0)
-        forward = replace(policy.model_listing(place, caller, {}), target=place.version_target)
+        forward = replace(policy.model_listing(destination, caller, {}), target=destination.version_target)
         transport, reply, body = connect(self.upstream), None, b""
         try:
             async with asyncio.timeout(_VERSION_SECONDS):

@@ -24,7 +24,7 @@ class Reloader:
         self._stamps = {path: _stamp(path)}
         self._notices: list[Notice] = []
         self._tried = 0.0
-        self._may_pass = False
+        self._worth_retrying = False
 
     def load(self) -> State:
         state = load(ConfigFile.read(self._path), self._read_key)
@@ -34,13 +34,13 @@ class Reloader:
         return state
 
     def reload(self, state: State, *, forced: bool = False) -> tuple[State, list[Notice]] | None:
-        """Returns None where nothing has changed. A failure may pass by itself, so it is tried again."""
+        """Returns None where nothing has changed. A failure may be transient, so it is tried again."""
         changed = forced or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
-        if not (changed or (self._may_pass and time.monotonic() > self._tried + _RETRY_SECONDS)):
+        if not (changed or (self._worth_retrying and time.monotonic() > self._tried + _RETRY_SECONDS)):
             return None
         self._stamps = {path: _stamp(path) for path in (self._path, *files_of(state.settings))}
         earlier, self._notices, self._tried = self._notices, [], time.monotonic()
-        self._may_pass = False
+        self._worth_retrying = False
         try:
             new = self.load()
         except (InputError, OSError) as error:
@@ -48,7 +48,7 @@ class Reloader:
             # The usual remedy for a missing file is to name another, which a running gateway cannot take.
             cause = error if self._path.exists() else f"The configuration {self._path} is gone. Put it back."
             notices = [("error", "reload_failed", f"The old settings stay in force, less any revoked key. {cause}")]
-            self._notices, self._may_pass = self._notices + notices, True
+            self._notices, self._worth_retrying = self._notices + notices, True
         else:
             fixed = {name: getattr(state.settings, name) for name in _NEED_A_RESTART}
             moved = (name for name, value in fixed.items() if getattr(new.settings, name) != value)
@@ -67,7 +67,7 @@ class Reloader:
             except InputError as error:
                 if not self._tried:
                     raise
-                self._may_pass |= stamp is not None
+                self._worth_retrying |= stamp is not None
                 # Deleting or emptying a key's file is how an operator revokes it, so that must not fail a reload.
                 self._notices.append(("warning", "key_withdrawn", f"A key is no longer accepted. {error.problem}"))
                 return None

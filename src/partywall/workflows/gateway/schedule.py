@@ -10,7 +10,7 @@ from partywall.gateway.state import ProofOutcome, ProofStatus
 DEFAULT_SECONDS = 300
 BURST = 6
 _TRIES = 3
-_DOUBT_SECONDS = 5
+_TRY_AGAIN_SECONDS = 5
 _RETEST_SECONDS = 60
 _DOWN_SECONDS = 15
 
@@ -28,7 +28,7 @@ class ProofSchedule:
         self.interval = interval
         self.earliest = float("-inf")
         """No proof starts before this moment unless the operator asks, which bounds the cost."""
-        self._doubts = self._retries = 0
+        self._inconclusive_runs = self._retries = 0
 
     def settle(self, known: ProofOutcome, new: ProofOutcome, now: float) -> tuple[ProofOutcome, float | None]:
         """Returns the outcome that now stands, and the seconds until the next proof is due, if one is."""
@@ -39,12 +39,13 @@ class ProofSchedule:
         waits = [self.interval, min(2 ** min(self._retries - 1, 8), _DOWN_SECONDS) if new.worth_retrying else None]
         inconclusive = new.status is ProofStatus.UNPROVEN
         # An eviction or a busy spell spoils a proof now and then. But an engine that was away may be another now.
-        self._doubts = self._doubts + 1 if inconclusive and self.interval and not new.unreachable else 0
-        in_doubt = 0 < self._doubts < _TRIES
-        holds = {ProofStatus.PROVEN: in_doubt, ProofStatus.LEAK: inconclusive}.get(known.status)
+        counts = inconclusive and self.interval and not new.unreachable
+        self._inconclusive_runs = self._inconclusive_runs + 1 if counts else 0
+        try_again = 0 < self._inconclusive_runs < _TRIES
+        holds = {ProofStatus.PROVEN: try_again, ProofStatus.LEAK: inconclusive}.get(known.status)
         standing = known if holds else new
-        if in_doubt:
-            waits.append(_DOUBT_SECONDS)
-        elif self.interval and (standing.status is ProofStatus.LEAK or 0 < self._doubts < 2 * _TRIES):
+        if try_again:
+            waits.append(_TRY_AGAIN_SECONDS)
+        elif self.interval and (standing.status is ProofStatus.LEAK or 0 < self._inconclusive_runs < 2 * _TRIES):
             waits.append(_RETEST_SECONDS)
         return standing, min(filter(None, waits), default=None)

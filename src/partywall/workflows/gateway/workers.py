@@ -91,18 +91,15 @@ class _Worker:
         await send({"type": "lifespan.shutdown.complete"})
 
     def record(self, records: list[Record]) -> None:
-        self._tell(records)
+        _write(self._writer, records)
 
     async def metrics(self) -> bytes:
         self._awaiting_metrics.append(answer := asyncio.get_running_loop().create_future())
-        self._tell("metrics")
+        _write(self._writer, "metrics")
         return cast(bytes, await answer)
 
     def prove_all(self) -> None:
-        self._tell("prove")
-
-    def _tell(self, message: object) -> None:
-        _write(self._writer, message)
+        _write(self._writer, "prove")
 
 
 class _Supervisor(Multiprocess):
