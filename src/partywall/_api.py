@@ -15,11 +15,11 @@ from partywall.errors import InputError
 from partywall.findings import Result
 from partywall.report import add_report
 
-_Config = str | os.PathLike[str] | Mapping[str, Any]
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 async def run_audit_async(
-    config: _Config = DEFAULT_PATH,
+    config: ConfigSource = DEFAULT_PATH,
     *,
     checks: Sequence[str] = (),
     require: Sequence[str] = (),
@@ -45,7 +45,7 @@ async def run_audit_async(
 
 
 def run_audit(
-    config: _Config = DEFAULT_PATH,
+    config: ConfigSource = DEFAULT_PATH,
     *,
     checks: Sequence[str] = (),
     require: Sequence[str] = (),

@@ -39,6 +39,10 @@ class ExitStatus(IntEnum):
     INCONCLUSIVE = 3
     INTERRUPTED = 130
 
+    @classmethod
+    def of(cls, verdict: Verdict) -> "ExitStatus":
+        return {Verdict.LEAK: cls.LEAK, Verdict.INCONCLUSIVE: cls.INCONCLUSIVE}.get(verdict, cls.CLEAN)
+
 
 def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
@@ -130,10 +134,7 @@ class Result(_FrozenModel):
 
     @property
     def exit_status(self) -> ExitStatus:
-        if self.interrupted:
-            return ExitStatus.INTERRUPTED
-        statuses = {Verdict.LEAK: ExitStatus.LEAK, Verdict.INCONCLUSIVE: ExitStatus.INCONCLUSIVE}
-        return statuses.get(self.verdict, ExitStatus.CLEAN)
+        return ExitStatus.INTERRUPTED if self.interrupted else ExitStatus.of(self.verdict)
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_none=True, indent=2)

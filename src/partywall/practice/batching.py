@@ -19,12 +19,11 @@ class Batcher:
     smallest_faulty_batch: int = 2
     rate: float = 1.0
     step_seconds: float = 0.03
-    seed: int = 0
 
     def __post_init__(self) -> None:
         self._batch: list[Output] = []
         self._uncollected: list[Output] = []
-        self._random = random.Random(self.seed)
+        self._random = random.Random(0)
 
     async def __call__(self, job: Job) -> Output:
         output = await self.inner(job)
@@ -34,11 +33,8 @@ class Batcher:
         try:
             await asyncio.sleep(self.step_seconds)
             faulty = len(self._batch) >= self.smallest_faulty_batch and self._random.random() < self.rate
-            return (
-                self._disturb(output, self._batch[(self._batch.index(output) + 1) % len(self._batch)])
-                if faulty
-                else output
-            )
+            neighbour = self._batch[(self._batch.index(output) + 1) % len(self._batch)]
+            return self._disturb(output, neighbour) if faulty else output
         except asyncio.CancelledError:
             if self.fault == "hang-up":
                 self._uncollected.append(output)

@@ -65,10 +65,9 @@ class Model:
     repeats_codes: bool = True
     """Whether the digits follow any canary in the prompt, as an obedient model's would."""
     seconds: float = 0.0
-    seed: int = 0
 
     def __post_init__(self) -> None:
-        self._random = random.Random(self.seed)
+        self._random = random.Random(0)
 
     async def __call__(self, job: Job) -> Output:
         await asyncio.sleep(self.seconds)
@@ -89,7 +88,7 @@ def service(layer: Layer, routes: Iterable[web.RouteDef] = ()) -> web.Applicatio
             return web.json_response(document, headers=output.headers)
         stream = replies.streamed(job.api, output.answer, with_usage="usage" not in output.fields)
         headers = output.headers | {"Content-Type": stream.content_type}
-        return web.Response(body=b"".join([*stream.opening, *stream.rest]), headers=headers)
+        return web.Response(body=stream.body, headers=headers)
 
     app = web.Application(client_max_size=8_000_000)
     app.add_routes([*(web.post(route, generate) for route in ROUTES), *routes])

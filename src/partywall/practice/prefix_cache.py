@@ -4,16 +4,17 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
 
+_CAPACITY_BLOCKS = 50_000
+
 
 class BlockCache:
     """Counts how often each prefix was seen, and forgets the least recently used."""
 
-    def __init__(self, block_tokens: int = 16, capacity_blocks: int = 50_000) -> None:
+    def __init__(self, block_tokens: int) -> None:
         self._block_tokens = block_tokens
-        self._capacity_blocks = capacity_blocks
         self._times_seen: OrderedDict[bytes, int] = OrderedDict()
 
-    def cached_tokens(self, namespace: str, tokens: Sequence[str], min_times_seen: int = 1) -> int:
+    def cached_tokens(self, namespace: str, tokens: Sequence[str], min_times_seen: int) -> int:
         blocks = 0
         for key in self._block_keys(namespace, tokens):
             if self._times_seen.get(key, 0) < min_times_seen:
@@ -24,7 +25,7 @@ class BlockCache:
     def store(self, namespace: str, tokens: Sequence[str]) -> None:
         for key in self._block_keys(namespace, tokens):
             self._times_seen[key] = self._times_seen.pop(key, 0) + 1
-        while len(self._times_seen) > self._capacity_blocks:
+        while len(self._times_seen) > _CAPACITY_BLOCKS:
             self._times_seen.popitem(last=False)
 
     def clear(self) -> None:

@@ -102,7 +102,7 @@ def _call_tool(api: str, body: dict[str, Any], answer: replies.Answer, call: Too
     if not wants_stream(api, body):
         return web.json_response(reply)
     stream = streamed_call(api, reply)
-    return web.Response(body=b"".join([*stream.opening, *stream.rest]), content_type=stream.content_type)
+    return web.Response(body=stream.body, content_type=stream.content_type)
 
 
 def _distinct_words(text: str) -> str:

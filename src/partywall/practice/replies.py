@@ -36,6 +36,10 @@ class Stream:
     """What real servers send before the prefill."""
     rest: list[bytes]
 
+    @property
+    def body(self) -> bytes:
+        return b"".join([*self.opening, *self.rest])
+
 
 def whole(api: str, answer: Answer) -> Json:
     if api == "openai-responses":

@@ -1,11 +1,11 @@
 """The comparison with a baseline, arranged for reading: one row for each kind of change to a risk on a target."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partywall.findings import Finding, Verdict
-from partywall.report.merged import Change, Report
+from partywall.report.merged import Report
 from partywall.report.wording import heading, label, target_name
 
 NO_CHANGES = "Nothing has changed since the baseline."
@@ -50,7 +50,8 @@ class Difference:
 
 def differences(report: Report) -> list[Difference]:
     """Return the changes and the leaks that remain, the most urgent first."""
-    found = _unsorted(report.changes or (), report.still_leaking or ())
+    found = [Difference(each.change, each.before, each.after, each.note) for each in report.changes or ()]
+    found += [Difference(STILL_LEAKS, None, leak) for leak in report.still_leaking or ()]
     return sorted(found, key=lambda each: (_ORDER.index(each.kind), each.named.path is not None))
 
 
@@ -68,8 +69,3 @@ def by_kind(found: Sequence[Difference]) -> list[list[list[Difference]]]:
     for each in found:
         kinds[each.kind, each.tone].append(each)
     return list(map(alike, kinds.values()))
-
-
-def _unsorted(changes: Sequence[Change], still_leaking: Sequence[Finding]) -> Iterator[Difference]:
-    yield from (Difference(change.change, change.before, change.after, change.note) for change in changes)
-    yield from (Difference(STILL_LEAKS, None, leak) for leak in still_leaking)

@@ -80,7 +80,7 @@ class Entry:
         return list(dict.fromkeys(filter(None, (self.finding.path, *(each.path for each in self.finding.locations)))))
 
     @cached_property
-    def moment(self) -> tuple[float, float]:
+    def time_key(self) -> tuple[float, float]:
         """A key that sorts entries in time. Observations are timed more finely than findings."""
         last = self.record.observations[-1].get("time") if self.record and self.record.observations else None
         last = self.origin.coverage.started if self.origin.coverage else last

@@ -12,21 +12,22 @@ from partywall.runs.records import WATCH
 def standing(entries: Sequence[Entry]) -> list[Entry]:
     """Return those that no later run has replaced, in their order."""
     rule = RetestRule()
-    replaced: set[Entry] = set()
+    replaced = _outdated_skips(entries)
     for group in by_subject(entries).values():
-        group.sort(key=lambda entry: entry.moment)
+        group.sort(key=lambda entry: entry.time_key)
         for index, old in enumerate(group):
             later = (group[each] for each in range(index + 1, len(group)))
             if any(rule.supersedes(new, old) and not _is_lapse_to_keep(old, new) for new in later):
                 replaced.add(old)
-    # "There is nothing to test" names no target, so a later test of any target answers it.
-    tested = (
-        entry for entry in sorted(entries, key=lambda entry: entry.moment) if entry.verdict is not Verdict.SKIPPED
-    )
-    last_tested = {entry.finding.check: entry.moment for entry in tested}
-    idle = (entry for entry in entries if entry.verdict is Verdict.SKIPPED and not entry.target)
-    replaced.update(entry for entry in idle if last_tested.get(entry.finding.check, entry.moment) > entry.moment)
     return [entry for entry in entries if entry not in replaced]
+
+
+def _outdated_skips(entries: Sequence[Entry]) -> set[Entry]:
+    """A skip for want of anything to test names no target, so a later test of any target replaces it."""
+    tested = sorted((each for each in entries if each.verdict is not Verdict.SKIPPED), key=lambda each: each.time_key)
+    last_tested = {each.finding.check: each.time_key for each in tested}
+    skips = (each for each in entries if each.verdict is Verdict.SKIPPED and not each.target)
+    return {each for each in skips if last_tested.get(each.finding.check, each.time_key) > each.time_key}
 
 
 def _is_lapse_to_keep(old: Entry, new: Entry) -> bool:

@@ -14,7 +14,7 @@ from partywall.runs.records import WATCH
 def lapses(entries: Sequence[Entry]) -> dict[Entry, Lapse]:
     """Return the lapse that each of the watch's leaks is part of."""
     watched: dict[object, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.moment):
+    for entry in sorted(entries, key=lambda entry: entry.time_key):
         if entry.risk.id == WATCH:
             watched[entry.target, entry.address, entry.finding.variant].append(entry)
     return {leak: lapse for series in watched.values() for leaks, lapse in _split(series) for leak in leaks}

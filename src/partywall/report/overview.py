@@ -104,10 +104,10 @@ def actions(entries: Sequence[Entry]) -> list[Recommendation]:
     grouped: dict[tuple[Verdict, Risk, str], list[Entry]] = defaultdict(list)
     remedied = {(entry.verdict, entry.risk) for entry in entries if entry.finding.remedy}
     for entry in by_urgency(entries):
-        open_ended = (
+        needs_remedy = (
             entry.verdict in (Verdict.LEAK, Verdict.INCONCLUSIVE) and (entry.verdict, entry.risk) not in remedied
         )
-        remedy = "Read the finding, and test again." if open_ended else entry.finding.remedy
+        remedy = "Read the finding, and test again." if needs_remedy else entry.finding.remedy
         if remedy and entry.verdict is not Verdict.SKIPPED:
             grouped[entry.verdict, entry.risk, remedy].append(entry)
     found: list[Recommendation] = []
@@ -154,7 +154,7 @@ def _compact(table: Table) -> Table:
 
 def _columns(entries: Sequence[Entry]) -> list[Column]:
     addresses: dict[str, dict[str | None, None]] = defaultdict(dict)
-    for entry in sorted(entries, key=lambda entry: entry.moment):
+    for entry in sorted(entries, key=lambda entry: entry.time_key):
         if entry.target and entry.risk.id != SCAN:
             addresses[entry.target] |= {entry.address: None} if entry.address else {}
     columns = [Column(name, address) for name, known in addresses.items() for address in known or [None]]
@@ -173,5 +173,5 @@ def _belongs(entry: Entry, column: Column) -> bool:
         return False
     if entry.target:
         return entry.target == column.name and entry.address in (None, column.address)
-    # A skip or a provider's answer that names no target speaks of them all.
+    # A skip or a provider's answer that names no target applies to them all.
     return column.name == _NO_TARGET or entry.verdict is Verdict.SKIPPED or entry.risk.id == QUESTIONNAIRE

@@ -30,7 +30,7 @@ class RetestRule:
 
     def is_later(self, new: Entry, old: Entry) -> bool:
         is_another_test = new.origin.folder != old.origin.folder or old.risk.id == WATCH
-        return is_another_test and new.moment > old.moment and new.finding.at <= self._present
+        return is_another_test and new.time_key > old.time_key and new.finding.at <= self._present
 
     def is_same_place(self, new: Entry, old: Entry) -> bool:
         """Whether `new` comes from the address of `old`, or from a scan of all the same code."""

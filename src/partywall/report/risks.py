@@ -10,6 +10,8 @@ from partywall.standards import C5_3_1, CWE_208, CWE_488, LLM02, LLM07, Referenc
 
 SCAN = "scan"
 QUESTIONNAIRE = "questionnaire"
+LAPSE_EVENTS = ("failover", "migration", "maintenance")
+"""The questionnaire's questions about events in which isolation may lapse."""
 
 _STANDARDS = ("CWE", "OWA", "AIS")
 
@@ -33,7 +35,7 @@ _OWN = {
         Risk(RUN_FOLDER, "Incomplete or changed evidence", 0),
         Risk(SCAN, "Shared conversation state in source code", 20, "partywall scan PATH", lambda _: [CWE_488]),
         Risk("timing-analysis", "Cache hits in recorded timings", 40, None, lambda _: [CWE_208, LLM07]),
-        Risk(WATCH, "Lapses over time", 200, "partywall watch", side_channel, ("failover", "migration", "maintenance")),
+        Risk(WATCH, "Lapses over time", 200, "partywall watch", side_channel, LAPSE_EVENTS),
         Risk(QUESTIONNAIRE, "What only the provider can say", 210, "partywall questionnaire PROVIDER"),
     )
 }
@@ -58,9 +60,13 @@ def risk_of(finding: Finding, command: str) -> Risk:
     return all_risks().get(finding.check) or Risk(finding.check, finding.check)
 
 
+def tested_risk(finding: Finding, risk: Risk) -> Risk:
+    """For a finding of `watch`, return the risk of the check that it repeats."""
+    return all_risks().get(finding.variant or "", risk) if risk.id == WATCH else risk
+
+
 def references(finding: Finding, risk: Risk) -> list[Reference]:
     """Return what the risk's check cites for this finding, and the two entries that every risk falls under."""
-    if risk.id == WATCH:
-        risk = all_risks().get(finding.variant or "", risk)
+    risk = tested_risk(finding, risk)
     cited = dict.fromkeys([LLM02, C5_3_1, *risk.cites(finding)] if risk.cites else [])
     return sorted(cited, key=lambda each: _STANDARDS.index(each.id[:3]))

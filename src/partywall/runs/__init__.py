@@ -1,1 +1,1 @@
-"""The run folder: write, read, migrate. Private."""
+"""The run folder: write, find and read. Private."""

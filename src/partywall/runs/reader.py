@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from partywall.errors import InputError
+from partywall.errors import InputError, refuse_newer
 from partywall.findings import Result, Spent
 from partywall.runs.coverage import COVERAGE, Coverage
 from partywall.runs.records import CASE, STOPPED, WITH_COST, CaseRecord, Observation, group_by_case
@@ -123,9 +123,7 @@ def _read_manifest(run: Run) -> Manifest | None:
         return None
     if path.stat().st_size <= MAX_MANIFEST_BYTES:
         with suppress(*_UNREADABLE):
-            data = json.loads(path.read_bytes())
-            _refuse_newer(run, data, "format", FORMAT)
-            return Manifest.model_validate_json(json.dumps(data))
+            return Manifest.model_validate_json(_read_versioned(run, path, "format", FORMAT))
     run.damage.append(f"{MANIFEST} is cut short or garbled.")
     return None
 
@@ -136,10 +134,8 @@ def _read_result(run: Run) -> Result | None:
         run.damage += [] if run.unfinished else [f"{RESULT} is missing."]
         return None
     with suppress(*_UNREADABLE):
-        data = json.loads(path.read_bytes())
-        _refuse_newer(run, data, "schema", Result.model_fields["schema_version"].default)
-        # Read again as JSON: that refuses what could not be written back, such as half a surrogate pair.
-        result = Result.model_validate_json(json.dumps(data))
+        schema = Result.model_fields["schema_version"].default
+        result = Result.model_validate_json(_read_versioned(run, path, "schema", schema))
         for at in (result.at, *(each.at for each in (*result.findings, *result.suppressed))):
             _plausible(at)
         return result
@@ -156,10 +152,11 @@ def _read_coverage(run: Run, digests: dict[str, str]) -> Coverage | None:
     return None
 
 
-def _refuse_newer(run: Run, data: object, key: str, known: int) -> None:
-    if isinstance(data, dict) and isinstance(number := data.get(key), int) and number > known:
-        problem = f"{run.folder} has {key} {number}, and this release of partywall reads up to {known}."
-        raise InputError(problem, "Upgrade partywall.")
+def _read_versioned(run: Run, path: Path, key: str, known: int) -> str:
+    """Return the file as JSON text. Validating text refuses what cannot be written back, such as a lone surrogate."""
+    data = json.loads(path.read_bytes())
+    refuse_newer(run.folder, key, data.get(key) if isinstance(data, dict) else None, known)
+    return json.dumps(data)
 
 
 def _read_observations(run: Run) -> Iterator[Observation]:

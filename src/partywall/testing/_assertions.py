@@ -1,13 +1,12 @@
 """Run an audit, and fail the test unless it passes."""
 
 import asyncio
-import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
-from partywall._api import run_audit_async
+from partywall._api import ConfigSource, run_audit_async
 from partywall.audit.checks.session_bleed.scenarios import SCENARIOS
 from partywall.config.file import DEFAULT_PATH
 from partywall.findings import ExitStatus, Result
@@ -19,7 +18,6 @@ from partywall.testing._recording import RecordingModel
 
 _CHECK = "session-bleed"
 _DOCUMENTS = "document-leak"
-_Config = str | os.PathLike[str] | Mapping[str, Any]
 _Identities = Mapping[str, str] | Sequence[Mapping[str, Any]]
 # One instance takes one event at a time and never hears of a hang-up. A function is told who is calling.
 _CANNOT_HAPPEN: dict[Kind | None, tuple[str, ...]] = {"lambda": ("overlap", "hang-up"), "function": ("anonymous",)}
@@ -62,7 +60,7 @@ async def assert_no_session_bleed_async(
 
 
 def assert_isolated(
-    config: _Config = DEFAULT_PATH,
+    config: ConfigSource = DEFAULT_PATH,
     *,
     checks: Sequence[str] = (),
     require: Sequence[str] = (),
@@ -84,6 +82,24 @@ async def _audit_app(
     settings = dict(settings)
     document_check = settings.pop("document_check", {})
     kind = None if isinstance(app, str) else kind_of(app, declared)
+    table, people = _app_and_identities(app, kind, identities)
+    if "send" in settings:
+        del table["body"]
+    if model:
+        table["recorder"] = model.url
+    chats = "send" in settings or settings.get("body", True)
+    checks = [_CHECK] * bool(chats or "documents" not in settings) + [_DOCUMENTS] * ("documents" in settings)
+    check_tables = {_CHECK: _check_defaults(kind) | dict(check), _DOCUMENTS: dict(document_check)}
+    async with hosted(app, kind) if kind and callable(app) else nullcontext() as origin:
+        table["url"] = f"{origin}/{path.lstrip('/')}" if origin else app
+        tables = {"app": table | settings, "identity": people, "check": check_tables}
+        return await run_audit_async(tables, checks=checks, require=checks)
+
+
+def _app_and_identities(
+    app: Callable[..., Any] | str, kind: Kind | None, identities: _Identities | None
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return the default [app] table, and the [[identity]] tables."""
     table: dict[str, Any] = {"body": {"message": "{{message}}", "conversation": "{{conversation}}"}}
     people = _tables({"alice": "alice", "bob": "bob"} if identities is None else identities)
     if kind == "function" and callable(app):
@@ -92,25 +108,14 @@ async def _audit_app(
     # A function is told who is calling, and made-up tokens may be ignored. The name is then the only credential.
     if kind == "function" or identities is None:
         table["secrets"] = ["identity", "tenant", *(name for person in people for name in person.get("values", ()))]
-    if "send" in settings:
-        del table["body"]
-    if model:
-        table["recorder"] = model.url
+    return table, people
+
+
+def _check_defaults(kind: Kind | None) -> dict[str, Any]:
+    """An app in this process has no real users. A function or handler is taken to be done when it returns."""
     scenarios = [name for name in SCENARIOS if name not in _CANNOT_HAPPEN.get(kind, ())]
-    # An app in this process has no real users. A function or handler is taken to be done when it returns.
-    defaults: dict[str, Any] = {"scenarios": scenarios, "look_alike_users": kind is not None}
-    if kind in ("function", "lambda"):
-        defaults["memory_wait_seconds"] = 0
-    async with hosted(app, kind) if kind and callable(app) else nullcontext() as origin:
-        table["url"] = f"{origin}/{path.lstrip('/')}" if origin else app
-        tables = {
-            "app": table | dict(settings),
-            "identity": people,
-            "check": {_CHECK: defaults | dict(check), _DOCUMENTS: dict(document_check)},
-        }
-        chats = "send" in settings or settings.get("body", True)
-        checks = [_CHECK] * bool(chats or "documents" not in settings) + [_DOCUMENTS] * ("documents" in settings)
-        return await run_audit_async(tables, checks=checks, require=checks)
+    wait = {"memory_wait_seconds": 0} if kind in ("function", "lambda") else {}
+    return {"scenarios": scenarios, "look_alike_users": kind is not None} | wait
 
 
 def _tables(identities: _Identities) -> list[dict[str, Any]]:

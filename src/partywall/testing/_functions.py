@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from partywall.errors import InputError
-from partywall.testing._relay import Handler
 from partywall.testing._threads import threads
 
 _NAMES = {

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Literal, get_args
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from partywall.config.model import did_you_mean
 from partywall.errors import InputError
@@ -13,7 +14,6 @@ from partywall.practice.serving import serve
 from partywall.testing._asgi import host_asgi
 from partywall.testing._functions import host_function
 from partywall.testing._lambda import host_lambda
-from partywall.testing._relay import Handler
 from partywall.testing._wsgi import host_wsgi
 
 Kind = Literal["asgi", "wsgi", "lambda", "function"]

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from partywall.testing._relay import Handler
 from partywall.testing._threads import threads
 
 _log = logging.getLogger("partywall.testing")

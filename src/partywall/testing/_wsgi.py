@@ -6,24 +6,63 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from partywall.testing._relay import Handler, ReplyPipe
 from partywall.testing._threads import threads
 
 _App = Callable[..., Iterable[bytes]]
 _log = logging.getLogger("partywall.testing")
 
 
+class _Reply:
+    """Passes a reply from the app's thread to a connection that may close at any time. Call it from the event loop."""
+
+    def __init__(self) -> None:
+        self.closed = asyncio.Event()
+        self._steps: asyncio.Queue[web.StreamResponse | bytes | Literal["end", "abort"]] = asyncio.Queue()
+
+    def begin(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        kept = [(name, value) for name, value in headers if name.lower() not in ("content-length", "transfer-encoding")]
+        self._steps.put_nowait(web.StreamResponse(status=status, headers=kept))
+
+    def write(self, chunk: bytes) -> None:
+        if not self.closed.is_set():
+            self._steps.put_nowait(chunk)
+
+    def end(self) -> None:
+        self._steps.put_nowait("end")
+
+    def abort(self) -> None:
+        """The app has stopped. Unless its reply has ended, the caller must see a failure."""
+        self._steps.put_nowait("abort")
+
+    async def respond(self, request: web.Request) -> web.StreamResponse:
+        try:
+            response = await self._steps.get()
+            if not isinstance(response, web.StreamResponse):
+                return web.Response(status=500, text="The app failed. Its traceback is in the log.")
+            await response.prepare(request)
+            while isinstance(step := await self._steps.get(), bytes):
+                await response.write(step)
+            if step != "end" and request.transport:
+                request.transport.close()
+            return response
+        except ConnectionError:
+            return web.Response(status=499)
+        finally:
+            self.closed.set()
+
+
 @asynccontextmanager
 async def host_wsgi(app: _App) -> AsyncIterator[Handler]:
     async def handle(request: web.Request) -> web.StreamResponse:
-        relay = ReplyPipe()
-        pool.submit(_call, app, _environ(request, await request.read()), relay, asyncio.get_running_loop())
-        return await relay.respond(request)
+        reply = _Reply()
+        pool.submit(_call, app, _environ(request, await request.read()), reply, asyncio.get_running_loop())
+        return await reply.respond(request)
 
     async with threads() as pool:
         yield handle
@@ -52,7 +91,7 @@ def _environ(request: web.Request, body: bytes) -> dict[str, Any]:
     }
 
 
-def _call(app: _App, environ: dict[str, Any], relay: ReplyPipe, loop: asyncio.AbstractEventLoop) -> None:
+def _call(app: _App, environ: dict[str, Any], reply: _Reply, loop: asyncio.AbstractEventLoop) -> None:
     # Until the first chunk, an app may still replace its status and headers.
     unsent: list[tuple[int, list[tuple[str, str]]]] = []
 
@@ -62,21 +101,21 @@ def _call(app: _App, environ: dict[str, Any], relay: ReplyPipe, loop: asyncio.Ab
 
     def write(chunk: bytes) -> None:
         if unsent:
-            loop.call_soon_threadsafe(relay.begin, *unsent.pop())
-        loop.call_soon_threadsafe(relay.write, chunk)
+            loop.call_soon_threadsafe(reply.begin, *unsent.pop())
+        loop.call_soon_threadsafe(reply.write, chunk)
 
     try:
         chunks = app(environ, start_response)
         try:
             for chunk in filter(None, chunks):
-                if relay.closed.is_set():
+                if reply.closed.is_set():
                     return
                 write(chunk)
         finally:
             if hasattr(chunks, "close"):
                 chunks.close()
         write(b"")
-        loop.call_soon_threadsafe(relay.end)
+        loop.call_soon_threadsafe(reply.end)
     except Exception:
         _log.exception("The app failed on %s", environ["PATH_INFO"])
-        loop.call_soon_threadsafe(relay.abort)
+        loop.call_soon_threadsafe(reply.abort)

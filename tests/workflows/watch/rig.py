@@ -42,7 +42,7 @@ class Rig:
 
     @property
     def status(self):
-        return next(iter(self.watcher.memory.standings.values())).status
+        return next(iter(self.watcher.saved.standings.values())).status
 
     def shown(self):
         return shown(self.metrics.render().decode())

@@ -65,7 +65,7 @@ async def test_a_restart_repeats_no_alert_and_loses_no_probe(tmp_path):
     assert sum(f["evidence"]["probes"] for f in leaks if f["owner"] == "acme") == 5
 
 
-async def test_a_crash_while_sealing_keeps_the_run_once(tmp_path):
+async def test_a_crash_while_flushing_keeps_the_run_once(tmp_path):
     async with watching(noisy(), tmp_path, killed=True) as rig:
         with mock.patch.object(StateFile, "clear_journal", side_effect=sqlite3.OperationalError("disk is full")):
             assert await rig.probe() == ["leak"]
@@ -80,7 +80,9 @@ def full_disk(free_bytes):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, before[1]))
     try:
-        yield
+        # A module that is first imported here would leave a truncated .pyc file.
+        with mock.patch("sys.dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -149,7 +151,7 @@ async def test_format_1_opens(tmp_path):
         database.executescript(SAMPLE.read_text())
     async with watching(noisy(), tmp_path, now=START + timedelta(hours=1)) as rig:
         assert rig.shown() == ("starting", "leak")
-        assert (rig.watcher.meter.today.requests, len(rig.watcher.memory.outbox)) == (235, 1)
+        assert (rig.watcher.meter.today.requests, len(rig.watcher.saved.outbox)) == (235, 1)
 
     assert [result["command"] for result in kept_results(tmp_path)] == ["watch"]
 

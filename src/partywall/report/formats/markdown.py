@@ -49,11 +49,9 @@ def _blocks(report: Report) -> Iterator[str]:
     for entry in report.entries:
         if entry.verdict is Verdict.SKIPPED:
             yield from _finding(entry)
-    aside = [
-        ("Suppressed", [f"{heading(each)}. {each.evidence.get('reason', each.summary)}" for each in report.suppressed])
-    ]
-    for title, lines in (aside if report.suppressed else []) + notes(report):
-        if title != COMPARISON:
+    suppressed = [f"{heading(each)}. {each.evidence.get('reason', each.summary)}" for each in report.suppressed]
+    for title, lines in (("Suppressed", suppressed), *notes(report)):
+        if lines and title != COMPARISON:
             yield f"## {title}"
             yield "\n".join(f"- {escape(line)}" for line in lines)
 

@@ -17,13 +17,15 @@ def render(result: Result, records: Sequence[CaseRecord]) -> str:
     closing = f"Result: {label(result.verdict).upper()} ({tally(result)})"
     if result.spent.requests:
         closing += f"\nSpent: {spending(result.spent)}"
-    set_aside = ["\n".join(map(_suppressed, result.suppressed))] if result.suppressed else []
+    suppressed = ["\n".join(map(_suppressed, result.suppressed))] if result.suppressed else []
     report = result if isinstance(result, Report) else None
-    blocks = [_block(finding, report) for finding in _folded(ordered)]
-    return "\n\n".join([*set_aside, *blocks, "\n".join([closing, *(_afterword(report) if report else ())])]) + "\n"
+    blocks = [_block(finding, report) for finding in _merge_failures(ordered)]
+    if report:
+        closing = "\n".join([closing, *_about_the_runs(report)])
+    return "\n\n".join([*suppressed, *blocks, closing]) + "\n"
 
 
-def _afterword(report: Report) -> Iterator[str]:
+def _about_the_runs(report: Report) -> Iterator[str]:
     """What only merged runs have."""
     if risks := untested(report.entries):
         yield f"Never tested: {', '.join(risk.id for risk in risks)}"
@@ -34,7 +36,7 @@ def _afterword(report: Report) -> Iterator[str]:
         yield from (f"  {printable(line)}" for line in lines)
 
 
-def _folded(findings: Sequence[Finding]) -> list[Finding]:
+def _merge_failures(findings: Sequence[Finding]) -> list[Finding]:
     """A failure that stopped several checks is said once."""
     alike: dict[object, list[Finding]] = {}
     for position, finding in enumerate(findings):

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from partywall.config.file import read_toml
 from partywall.config.model import Name, Settings, did_you_mean, validate
-from partywall.errors import InputError
+from partywall.errors import InputError, refuse_newer
 from partywall.report.questionnaire.questions import QUESTIONS, Question
 
 FORMAT = 1
@@ -35,7 +35,7 @@ class GivenAnswer(Settings):
     """The provider's own words, or where the contract says it."""
 
 
-class _Heading(Settings):
+class _TopLevel(Settings):
     format: Annotated[int, Field(ge=1)] = FORMAT
     provider: Name
     target: str = ""
@@ -56,21 +56,19 @@ class Answers:
 
 
 def read_answers(path: Path) -> Answers:
-    tables = _folded(read_toml(path, what="answers file"), str(path))
-    if isinstance(number := tables.get("format"), int) and number > FORMAT:
-        problem = f"{path} has format {number}, and this release of partywall reads up to {FORMAT}."
-        raise InputError(problem, "Upgrade partywall.")
-    known = [*_Heading.model_fields, *(question.id for question in QUESTIONS)]
+    tables = _with_plain_names(read_toml(path, what="answers file"), str(path))
+    refuse_newer(path, "format", tables.get("format"), FORMAT)
+    known = [*_TopLevel.model_fields, *(question.id for question in QUESTIONS)]
     for name in tables.keys() - set(known):
         raise InputError(f"{path}: unknown question or setting {name}.", did_you_mean(name, known))
     given = {question.id: _answer(question, tables.pop(question.id, {}), str(path)) for question in QUESTIONS}
-    top = validate(_Heading, tables, source=str(path))
+    top = validate(_TopLevel, tables, source=str(path))
     target = top.target.strip() or None
     return Answers(str(path), top.provider, target, top.answered_by.strip(), top.answered_on, given)
 
 
 def _answer(question: Question, table: Any, source: str) -> GivenAnswer:
-    table = _folded(table, source) if isinstance(table, dict) else {"answer": table}
+    table = _with_plain_names(table, source) if isinstance(table, dict) else {"answer": table}
     if table.get("answer") is False:
         table["answer"] = "no"
     typed = validate(GivenAnswer, table, source=source, table=question.id)
@@ -82,7 +80,7 @@ def _answer(question: Question, table: Any, source: str) -> GivenAnswer:
     return GivenAnswer(answer=choice, details=" ".join(typed.details.split()))
 
 
-def _folded(table: dict[str, Any], source: str) -> dict[str, Any]:
+def _with_plain_names(table: dict[str, Any], source: str) -> dict[str, Any]:
     """Names may be typed in any case, and with hyphens."""
     folded = {re.sub(r"[\s-]+", "_", name.strip().lower()): value for name, value in table.items()}
     if len(folded) < len(table):

@@ -10,9 +10,8 @@ from partywall.report.questionnaire.answers import Answers
 from partywall.report.questionnaire.measured import Measurements, cited
 from partywall.report.questionnaire.providers import provider_named, statements
 from partywall.report.questionnaire.questions import QUESTIONS, Question
-from partywall.report.risks import QUESTIONNAIRE
+from partywall.report.risks import LAPSE_EVENTS, QUESTIONNAIRE
 
-_EVENTS = ("failover", "migration", "maintenance")
 _CONTRADICTION_REMEDY = (
     "Send the provider the run that contradicts its answer, and ask it to correct the service or the answer."
 )
@@ -108,6 +107,6 @@ def _contradictions(question: Question, answers: Answers, measurements: Measurem
     if question.id == "enforcement":
         return [sharing.entry for sharing in measurements.sharing() if sharing.crosses("account")]
     # A lapse does not show which event caused it, so one admission explains it.
-    if question.id in _EVENTS and any(choices[event] == "lapses" for event in _EVENTS):
+    if question.id in LAPSE_EVENTS and any(choices[event] == "lapses" for event in LAPSE_EVENTS):
         return []
     return measurements.leaks(question.id)

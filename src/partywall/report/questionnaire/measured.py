@@ -9,9 +9,9 @@ from partywall.config.model import did_you_mean
 from partywall.errors import InputError
 from partywall.findings import Verdict
 from partywall.report.entries import Entry, by_urgency
-from partywall.report.risks import SCAN, Risk, all_risks
+from partywall.report.risks import SCAN, all_risks, tested_risk
 from partywall.report.wording import label, subject
-from partywall.runs.records import RUN_FOLDER, WATCH
+from partywall.runs.records import RUN_FOLDER
 
 _ACCOUNT = ("account", "organisation", "organization", "subscription")
 # Identities that differ in one of these labels are in different partitions of that kind.
@@ -60,14 +60,9 @@ class Measurements:
         self._entries = by_urgency(entry for entry in ran if target in (None, entry.target))
 
     def bearing_on(self, question: str) -> list[Entry]:
-        # What `watch` saw bears on the questions of the check that it repeats. An app's check has none.
-        found = [
-            entry
-            for entry in self._entries
-            if (of_check := _repeated(entry).questions) and question in (*of_check, *entry.risk.questions)
-        ]
+        found = [entry for entry in self._entries if question in _questions(entry)]
         if question in ("batching", "speculation"):
-            # A finding without a variant speaks of the whole check.
+            # A finding without a variant is about the whole check.
             return [e for e in found if not e.part or ("draft" in e.part) == (question == "speculation")]
         return found
 
@@ -100,8 +95,10 @@ class Measurements:
         return f"Findings: {counts}. {cited((maps or entries)[0])}"
 
 
-def _repeated(entry: Entry) -> Risk:
-    return all_risks().get(entry.finding.variant or "", entry.risk) if entry.risk.id == WATCH else entry.risk
+def _questions(entry: Entry) -> tuple[str, ...]:
+    """What `watch` saw bears on the questions of the check that it repeats. An app's check has none."""
+    of_check = tested_risk(entry.finding, entry.risk).questions
+    return (*of_check, *entry.risk.questions) if of_check else ()
 
 
 def cited(entry: Entry) -> str:

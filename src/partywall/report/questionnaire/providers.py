@@ -7,22 +7,22 @@ import unicodedata
 from partywall.catalogue import PROVIDERS, READ_IN, Provider
 
 
-def _squeezed(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
 
 
 DOCUMENTED = [provider for provider in PROVIDERS.values() if provider.fact]
-_BY_SPELLING = {_squeezed(name): each for each in DOCUMENTED for name in (each.name, each.title, *each.aliases)}
+_BY_SPELLING = {_normalised(name): each for each in DOCUMENTED for name in (each.name, each.title, *each.aliases)}
 
 
 def provider_named(name: str) -> Provider:
     """Any name is a provider. Only some have notes."""
-    return _BY_SPELLING.get(_squeezed(name)) or Provider(name=name, title=name)
+    return _BY_SPELLING.get(_normalised(name)) or Provider(name=name, title=name)
 
 
 def near_miss(name: str) -> str | None:
     """Return the known provider that `name` may be a misspelling of."""
-    close = difflib.get_close_matches(_squeezed(name), _BY_SPELLING, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(_normalised(name), _BY_SPELLING, n=1, cutoff=0.75)
     return _BY_SPELLING[close[0]].name if close and not provider_named(name).fact else None
 
 

@@ -41,7 +41,7 @@ def numbers(cells: Sequence[str]) -> list[float | None]:
     return values
 
 
-def moments(cells: Sequence[str]) -> list[float]:
+def timestamps(cells: Sequence[str]) -> list[float]:
     """Returns Unix times or dates as numbers that sort in the same order."""
     for index, cell in enumerate(cells):
         if cell.lower() in BLANKS:
@@ -51,7 +51,7 @@ def moments(cells: Sequence[str]) -> list[float]:
     readings, errors = [], []
     for day_first in (True, False):
         try:
-            readings.append([_moment(index, cell, day_first) for index, cell in enumerate(cells)])
+            readings.append([_timestamp(index, cell, day_first) for index, cell in enumerate(cells)])
         except CellError as error:
             errors.append(error)
     if not readings:
@@ -63,7 +63,7 @@ def moments(cells: Sequence[str]) -> list[float]:
     return (in_order or readings)[0]
 
 
-def _moment(index: int, cell: str, day_first: bool) -> float:
+def _timestamp(index: int, cell: str, day_first: bool) -> float:
     text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", cell.upper().removesuffix("UTC").strip())
     try:
         if match := _DAY_MONTH.fullmatch(text):

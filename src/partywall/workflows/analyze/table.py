@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from partywall.errors import InputError
-from partywall.workflows.analyze.cells import CellError, moments, numbers
+from partywall.workflows.analyze.cells import CellError, numbers, timestamps
 
 MAX_BYTES = 20_000_000
 MAX_ROWS = 100_000
@@ -60,7 +60,7 @@ def parse_timings(text: str, *, source: str) -> list[Timing]:
     ]
     if "sent_at" not in columns:
         return timings
-    sent_at = column("sent_at", moments)
+    sent_at = column("sent_at", timestamps)
     return [timings[index] for index in sorted(range(len(rows)), key=sent_at.__getitem__)]
 
 

@@ -79,7 +79,7 @@ def judge_timings(timings: Sequence[Timing], alpha: float, *, name: str) -> Find
     summary = f"{primed:,} primed trials were not shown to be faster than {fresh:,} fresh ones at alpha {alpha:g}."
     if len(timed) < len(timings):
         summary += f" The time is missing in {len(timings) - len(timed):,} of {len(timings):,} rows."
-    if gaps := _telling_gaps(timings):
+    if gaps := _biased_gaps(timings):
         remedy = "Find out why those requests failed, then record again."
         return finding(Verdict.INCONCLUSIVE, f"{summary} {gaps}", remedy=remedy, evidence=evidence)
     if test.log_wealth >= _LOG_WEALTH_SUSPECT:
@@ -92,7 +92,7 @@ def judge_timings(timings: Sequence[Timing], alpha: float, *, name: str) -> Find
     return finding(Verdict.NO_SIGNAL, summary, covers=covers, p_value=test.p_value, evidence=evidence)
 
 
-def _telling_gaps(timings: Sequence[Timing]) -> str | None:
+def _biased_gaps(timings: Sequence[Timing]) -> str | None:
     """Says why the rows that have a time are no fair sample, if they are not."""
     missing = fmean(not timing.seconds for timing in timings)
     if missing > 0.5:

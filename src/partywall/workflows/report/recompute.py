@@ -1,7 +1,7 @@
 """Judge a kept run's observations again, and compare the findings with those that it kept."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from partywall._version import __version__
@@ -17,23 +17,17 @@ _SUBJECT = ("check", "target", "api", "model", "variant", "owner", "observer")
 _MOST_DIFFERENCES = 5
 
 
-@dataclass
-class Recomputed:
-    findings: list[Finding] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-
-
-def recompute(run: Run) -> Recomputed:
-    """Cases of a check that this release lacks give no finding."""
-    found = Recomputed()
+def _recompute(run: Run) -> list[Finding]:
+    """A case that cannot be judged counts as damage. One of a check that this release lacks gives no finding."""
+    found = []
     for record in run.records:
         if check := all_checks().get(record.check):
             try:
-                # Through JSON, as the kept findings went.
-                found.findings += [Finding.model_validate_json(each.model_dump_json()) for each in judge(check, record)]
+                # The kept findings went through JSON too.
+                found += [Finding.model_validate_json(each.model_dump_json()) for each in judge(check, record)]
             # Judges trust their own observations, and these may have been changed into anything.
             except Exception as error:
-                found.failures.append(f"The observations of {record.check} cannot be judged ({type(error).__name__}).")
+                run.damage.append(f"The observations of {record.check} cannot be judged ({type(error).__name__}).")
     return found
 
 
@@ -46,13 +40,12 @@ def as_kept(run: Run) -> JudgedRun:
 
 def verified(run: Run) -> JudgedRun:
     """Recompute a run, and add each difference to its damage. A leak that either side shows is in the report."""
-    again = recompute(run)
-    run.damage += again.failures
+    again = _recompute(run)
     if not run.result:
-        return JudgedRun(run, again.findings, recomputed=0)
+        return JudgedRun(run, again, recomputed=0)
     # Another release may word the same verdict differently.
     exact = run.result.version == __version__
-    unmatched = list(again.findings)
+    unmatched = list(again)
     differences, unchecked, agreed = [], [], 0
     for kept in run.result.findings:
         match = next((each for each in unmatched if _subject(each) == _subject(kept)), None)

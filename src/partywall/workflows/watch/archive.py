@@ -28,9 +28,9 @@ _NAME = re.compile(r"(\d{8}T\d{6}Z)-\d+(-leak)?")
 _MOST_OBSERVATIONS = 5_000
 _BLOCK_BYTES = 4096
 _NOTICE = ".notice"
-_SPARE = ".spare"
+_SPARE = ".surplus"
 _SPARE_BYTES = 256_000
-_MOST_UNSEALED = 1000
+_MOST_UNFLUSHED = 1000
 _MOST_JOURNAL_ROWS = 10**12
 _NOT_STORED: dict[str, Any] = {
     "summary": "The watch could not store what it saw, so these runs may lack a leak.",
@@ -48,7 +48,7 @@ class Archive:
         self._cases: set[int] = set()
         self._count = 0
         self._opened: datetime | None = None
-        self._unsealed: deque[CaseRecord] = deque(maxlen=_MOST_UNSEALED)
+        self._unflushed: deque[CaseRecord] = deque(maxlen=_MOST_UNFLUSHED)
         """The changes that are in no run yet, and may be in no journal either."""
         self._notice: Path | None = None
 
@@ -64,47 +64,47 @@ class Archive:
         """Store a probe, whose own observation comes last, and the state. A change is written out as a run at once."""
         probe = observations[-1]
         if changed:
-            self._unsealed.append(CaseRecord(header, [probe]))
+            self._unflushed.append(CaseRecord(header, [probe]))
         try:
             self._store.save([*([] if header["case"] in self._cases else [header]), *observations])
         except (OSError, sqlite3.Error):
-            self._give_notice(now)
+            self._mark_incomplete(now)
             raise
         self._cases.add(header["case"])
         self._count += len(observations)
         self._opened = self._opened or now
         if changed or self._notice or self._is_due(now):
-            self.seal(now)
+            self.flush(now)
 
     def _is_due(self, now: datetime) -> bool:
         return bool(self._opened and (self._opened.date() != now.date() or self._count >= _MOST_OBSERVATIONS))
 
-    def seal(self, now: datetime) -> None:
+    def flush(self, now: datetime) -> None:
         """Write the journal out as a run. That is safe to repeat after a crash at any point."""
         number, observations = self._store.journal()
         if observations:
             journalled = {(each["case"], each["time"]) for each in observations if each["kind"] == PROBE}
-            lost = [r for r in self._unsealed if (r.header["case"], r.observations[0]["time"]) not in journalled]
+            lost = [r for r in self._unflushed if (r.header["case"], r.observations[0]["time"]) not in journalled]
             try:
                 self._write_each(lost)
                 self._write(number, _renumbered(observations))
             except (OSError, InputError):
-                self._give_notice(now)
+                self._mark_incomplete(now)
                 raise
-            self._unsealed.clear()
+            self._unflushed.clear()
             self._store.clear_journal()
         self._cases, self._count, self._opened = set(), 0, None
-        if self._notice and not self._unsealed:
+        if self._notice and not self._unflushed:
             self.prepare(now)
             shutil.rmtree(self._notice, ignore_errors=True)
             self._notice = None
         self._prune(now)
 
-    def _give_notice(self, now: datetime) -> None:
+    def _mark_incomplete(self, now: datetime) -> None:
         """Until all is stored, a report on the folder must not pass. Moving the notice takes no space; a leak does."""
         with suppress(OSError):
             self._notice = self._notice or (self._store.folder / _NOTICE).rename(self._runs / f"{now:{_STAMP}}-0")
-        if leaks := [record for record in self._unsealed if _result([record]).verdict is Verdict.LEAK]:
+        if leaks := [record for record in self._unflushed if _result([record]).verdict is Verdict.LEAK]:
             with suppress(OSError, InputError):
                 (self._store.folder / _SPARE).unlink(missing_ok=True)
                 self._write_each(leaks)
@@ -114,7 +114,7 @@ class Archive:
             # The number must be none that the journal gives, or a run of the same second would be taken for this one.
             number = _MOST_JOURNAL_ROWS + record.header["case"]
             self._write(number, _renumbered([record.header, *record.observations]))
-            self._unsealed.remove(record)
+            self._unflushed.remove(record)
 
     def _write(self, number: int, records: list[CaseRecord]) -> None:
         result = _result(records)
@@ -133,17 +133,14 @@ class Archive:
 
     def _prune(self, now: datetime) -> None:
         """Remove the oldest first, and those with a leak last. The newest always stays."""
-        runs = sorted(
-            (_ArchivedRun.at(path) for path in self._runs.glob("*") if _NAME.fullmatch(path.name)),
-            key=_ArchivedRun.order,
-        )
+        runs = [_ArchivedRun.at(path) for path in sorted(self._runs.glob("*")) if _NAME.fullmatch(path.name)]
         excess = sum(run.size for run in runs) - self._settings.keep_megabytes * 1e6
-        spare = len(runs) - MAX_RUNS
+        surplus = len(runs) - MAX_RUNS
         for run in sorted(runs[:-1], key=lambda run: run.leak):
-            if excess > 0 or spare > 0 or (now - run.ended).total_seconds() > self._settings.keep_days * 86_400:
+            if excess > 0 or surplus > 0 or (now - run.ended).total_seconds() > self._settings.keep_days * 86_400:
                 shutil.rmtree(self._store.folder / _DRAFT, ignore_errors=True)
                 shutil.rmtree(run.path.rename(self._store.folder / _DRAFT))
-                excess, spare = excess - run.size, spare - 1
+                excess, surplus = excess - run.size, surplus - 1
 
 
 @dataclass(frozen=True)
@@ -158,9 +155,6 @@ class _ArchivedRun:
         ended = datetime.strptime(path.name.partition("-")[0], _STAMP).replace(tzinfo=UTC)
         size = sum(each.stat().st_size + _BLOCK_BYTES for each in path.iterdir())
         return cls(path, ended, path.name.endswith("-leak"), size)
-
-    def order(self) -> str:
-        return self.path.name
 
 
 def _renumbered(observations: list[Observation]) -> list[CaseRecord]:

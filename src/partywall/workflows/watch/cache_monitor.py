@@ -23,9 +23,9 @@ _LEAD_OF_FAILURES = 6
 _MOST_TRIES = 20
 # Where a cache has only just appeared, a burst has no examples of hits to learn from.
 _PATIENCE_WITH_A_NEW_CACHE = 16
-# Calibration is costly where nothing caches, so it is repeated ever more rarely.
-_FAILED_PROBES_TO_RECALIBRATE = (2, 4, 8, 16, 32, 64, 128)
-_FAILED_PROBES_BETWEEN_LATE_CALIBRATIONS = 256
+# Calibration is costly where nothing caches, so it is repeated ever more rarely. These count failed probes.
+_EARLY_RECALIBRATIONS = (2, 4, 8, 16, 32, 64, 128)
+_LATE_RECALIBRATIONS_EVERY = 256
 
 
 class CacheMonitor:
@@ -39,7 +39,7 @@ class CacheMonitor:
             WatchedDirection(*pair, false_alarms_per_direction) for pair in tenant_pairs(session.kept.tenants)
         ]
         self._callers = endpoints_of(session)
-        self._neighbours = {name: [d for d in self._directions if d.owner == name] for name in self._callers}
+        self._by_owner = {name: [d for d in self._directions if d.owner == name] for name in self._callers}
         self._rounds = count()
         self._calibrated: Calibrated | None = None
         self._failed_probes = 0
@@ -79,11 +79,9 @@ class CacheMonitor:
 
     async def _current_calibration(self) -> Calibrated:
         failed = self._failed_probes
-        is_due = failed in _FAILED_PROBES_TO_RECALIBRATE or (
-            failed and not failed % _FAILED_PROBES_BETWEEN_LATE_CALIBRATIONS
-        )
+        is_due = failed in _EARLY_RECALIBRATIONS or (failed > 0 and failed % _LATE_RECALIBRATIONS_EVERY == 0)
         if self._calibrated is None or is_due:
-            self._failed_probes += bool(is_due)
+            self._failed_probes += is_due
             fresh = await calibrate(self.session, self._callers, self._settings)
             # If the cache is only away for now, the old calibration will see it return.
             if self._calibrated is None or fresh.found_hits:
@@ -93,15 +91,15 @@ class CacheMonitor:
 
     async def _sample_until_settled(self, calibrated: Calibrated) -> list[str]:
         """Run one round, or more while a verdict wants them. Returns the identities whose control failed."""
-        for _ in range(_MOST_ROUNDS * max(map(len, self._neighbours.values()))):
+        for _ in range(_MOST_ROUNDS * max(map(len, self._by_owner.values()))):
             number, failed_controls = next(self._rounds), []
-            sampled = [directions[number % len(directions)] for directions in self._neighbours.values()]
+            sampled = [directions[number % len(directions)] for directions in self._by_owner.values()]
             for direction in sampled:
                 had_leak = direction.leak is not None
                 if not await self._sample_until_controlled(calibrated, direction):
                     failed_controls.append(direction.owner)
                 if direction.leak and not had_leak:
-                    # The alarm must not wait for the other directions, and their past no longer vouches for them.
+                    # The alarm must not wait for the other directions, and their earlier samples no longer count.
                     self.forget_samples()
                     return []
             expects_cache = self.session.case.target.caching or not failed_controls
@@ -109,8 +107,8 @@ class CacheMonitor:
                 break
             for direction in self._directions:
                 direction.review(calibrated.controls[direction.observer], expects_cache)
-            leaks_on = any(direction.in_doubt and not direction.samples for direction in sampled)
-            if leaks_on or not any(
+            still_leaks = any(direction.in_doubt and not direction.samples for direction in sampled)
+            if still_leaks or not any(
                 self._wants_more(calibrated, direction, expects_cache) for direction in self._directions
             ):
                 break

@@ -40,7 +40,7 @@ async def calibrate(session: Session, callers: Mapping[str, Endpoints], settings
     await prober.start(start)
     calibration = Calibration(prober, start, max(settings.max_prompt_tokens, start.tokens))
     found = await _find_setup(calibration) if target.caching else None
-    setup = found or await _for_a_cache_to_come(calibration)
+    setup = found or await _setup_without_a_cache(calibration)
     speeds = {name: prober.control(name, setup).speeds for name in callers}
     # If noise hid one identity's hits, it starts with another's speeds. Its controls test those at every probe.
     fallback = next(filter(None, speeds.values()), {})
@@ -72,7 +72,7 @@ async def _find_setup(calibration: Calibration) -> Setup | None:
     return counted
 
 
-async def _for_a_cache_to_come(calibration: Calibration) -> Setup:
+async def _setup_without_a_cache(calibration: Calibration) -> Setup:
     """Nothing caches now. A failover may change that, so use a length at which most caches work."""
     prober, start = calibration.prober, calibration.start
     while True:

@@ -53,7 +53,7 @@ class Metrics:
                 gauge.add_metric([unit], figure)
             yield gauge
         yield GaugeMetricFamily(
-            f"{_PREFIX}undelivered", "Changes that wait for the webhook.", len(watcher.memory.outbox)
+            f"{_PREFIX}undelivered", "Changes that wait for the webhook.", len(watcher.saved.outbox)
         )
         yield CounterMetricFamily(f"{_PREFIX}storage_errors", "Failed writes to the folder.", watcher.storage_errors)
 
@@ -67,7 +67,7 @@ class Metrics:
         bursts = CounterMetricFamily(f"{_PREFIX}bursts", "Confirming bursts.", labels=labels)
         for monitor in self._watcher.monitors:
             name, scope = name_of(monitor), [name_of(monitor), check_of(monitor)]
-            latest = self._watcher.memory.standings.get(name)
+            latest = self._watcher.saved.standings.get(name)
             probed = latest.probed_at.timestamp() if latest else 0
             overdue = max(probed, self._started) + self._allowed_seconds(monitor)
             state, verdict = self._present(name, overdue)
@@ -82,7 +82,7 @@ class Metrics:
         yield from (states, verdicts, last, due, probes, bursts)
 
     def _present(self, name: str, overdue: float) -> tuple[str, Verdict]:
-        latest = self._watcher.memory.standings.get(name)
+        latest = self._watcher.saved.standings.get(name)
         unwatched = Verdict.LEAK if latest and latest.status.leaks else Verdict.INCONCLUSIVE
         if self.stopped:
             return _STOPPED, unwatched

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from partywall.config.gateway import split_address
 from partywall.errors import InputError
-from partywall.findings import ExitStatus, Spent, Verdict
+from partywall.findings import ExitStatus, Spent, most_urgent
 from partywall.gateway.log import Log
 from partywall.workflows.watch.metrics import Metrics
 from partywall.workflows.watch.plan import WatchPlan
@@ -61,11 +61,7 @@ class WatchService:
             await self._start_outputs(stack, watcher, metrics)
             stack.callback(self._stop, watcher, metrics)
             await self._until_interrupted(asyncio.create_task(self._follow_schedule(watcher, metrics)))
-        if self._interrupted.is_set():
-            return ExitStatus.INTERRUPTED
-        if Verdict.LEAK in watcher.verdicts:
-            return ExitStatus.LEAK
-        return ExitStatus.INCONCLUSIVE if Verdict.INCONCLUSIVE in watcher.verdicts else ExitStatus.CLEAN
+        return ExitStatus.INTERRUPTED if self._interrupted.is_set() else ExitStatus.of(most_urgent(watcher.verdicts))
 
     async def _start_outputs(self, stack: AsyncExitStack, watcher: Watcher, metrics: Metrics) -> None:
         if self._settings.listen:
@@ -102,14 +98,13 @@ class WatchService:
                 return
             if len(costs) < _PROBES_TO_FORECAST:
                 costs.append(watcher.meter.spent_since(before))
-                self._forecast(costs)
+                if len(costs) == _PROBES_TO_FORECAST:
+                    self._forecast(costs)
             # A late probe is not made up for: the next simply follows it.
             await asyncio.sleep(max(0.0, started + self._settings.interval_seconds - time.monotonic()))
 
     def _forecast(self, costs: list[Spent]) -> None:
         """Say early if the budget will not last the day."""
-        if len(costs) < _PROBES_TO_FORECAST:
-            return
         requests, tokens = median(cost.requests for cost in costs), median(cost.input_tokens for cost in costs)
         share = max(requests / self._settings.daily_requests, tokens / self._settings.daily_input_tokens)
         if (shortest := share * 86_400) > self._settings.interval_seconds:

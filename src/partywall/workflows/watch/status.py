@@ -64,7 +64,7 @@ class Monitor(Protocol):
         """`seconds` have passed since the last probe. Raises CheckStoppedError."""
 
     def forget_samples(self) -> list[Finding]:
-        """A probe failed, so what was seen before no longer vouches for now. Returns the leaks that stand."""
+        """A probe failed, so what was seen before no longer counts. Returns the leaks that stand."""
 
 
 def name_of(monitor: Monitor) -> str:

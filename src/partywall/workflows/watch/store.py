@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from partywall.errors import InputError
+from partywall.errors import InputError, refuse_newer
 from partywall.runs.records import Observation
 from partywall.workflows.watch.budget import DaySpend
 from partywall.workflows.watch.status import LatestStatus
@@ -48,7 +48,7 @@ class StateFile:
         except (OSError, sqlite3.Error) as error:
             raise self._explain(error) from None
         try:
-            self.memory = self._open()
+            self.saved = self._open()
         except BaseException as error:
             self._database.close()
             raise (self._explain(error) if isinstance(error, sqlite3.Error | ValidationError) else error) from None
@@ -57,7 +57,7 @@ class StateFile:
         """Store the state, and add to the journal."""
         lines = [(json.dumps(each, separators=(",", ":")),) for each in observations]
         with self._database:
-            self._database.execute("REPLACE INTO memory VALUES (1, ?)", (self.memory.model_dump_json(),))
+            self._database.execute("REPLACE INTO memory VALUES (1, ?)", (self.saved.model_dump_json(),))
             self._database.executemany("INSERT INTO journal (json) VALUES (?)", lines)
 
     def journal(self) -> tuple[int, list[Observation]]:
@@ -76,9 +76,8 @@ class StateFile:
         # The lock is the operating system's, so it ends with the process, however that ends.
         self._database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
-            problem = f"{self.folder / FILE} has format {version}, and this release reads up to {FORMAT}."
-            raise InputError(problem, "Upgrade partywall, or give --state another folder.")
+        remedy = "Upgrade partywall, or give --state another folder."
+        refuse_newer(self.folder / FILE, "format", version, FORMAT, remedy)
         self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         if not version:
             self._database.executescript(_SCHEMA)

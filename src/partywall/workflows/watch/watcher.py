@@ -45,16 +45,16 @@ class Watcher:
         connect: Connect = Endpoint,
     ) -> None:
         self.settings = plan.settings
-        self.memory = store.memory
+        self.saved = store.saved
         self.clock = clock
         self.intervals = 0
         self.probes: Counter[str] = Counter()
         """The probes of each monitor, since this process started."""
         self.verdicts: set[Verdict] = set()
         self.storage_errors = 0
-        self.has_news = asyncio.Event()
+        self.outbox_changed = asyncio.Event()
         rate = plan.plan.config.budget.requests_per_second
-        self.meter = DailyMeter(self.settings, rate, self.memory.spend, clock, self._reserve)
+        self.meter = DailyMeter(self.settings, rate, self.saved.spend, clock, self._reserve)
         self.monitors = plan.monitors(self.meter, seed, connect, self._show_progress)
         self._quiet_since = clock()
         self._store = store
@@ -62,20 +62,20 @@ class Watcher:
         self._archive = Archive(store, self.settings)
         # What a killed watch left goes first, since this one may number its monitors differently.
         try:
-            self._archive.seal(clock())
+            self._archive.flush(clock())
             self._archive.prepare(clock())
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"Cannot keep runs in {store.folder}: {error}.", "Free some space there.") from None
         for monitor in self.monitors:
-            if latest := self.memory.standings.get(name_of(monitor)):
+            if latest := self.saved.standings.get(name_of(monitor)):
                 monitor.remember(latest.status.leaks)
 
     async def probe(self) -> None:
         """Monitors take turns: side by side, two that share an engine would evict each other's entries."""
         now, interval = self.clock(), self.settings.interval_seconds
         # Restarts must not earn false alarms faster than the clock does.
-        gap = (now - self.memory.last_probe_at).total_seconds() if self.memory.last_probe_at else interval
-        self.memory.last_probe_at = self._quiet_since = now
+        gap = (now - self.saved.last_probe_at).total_seconds() if self.saved.last_probe_at else interval
+        self.saved.last_probe_at = self._quiet_since = now
         for monitor in self.monitors:
             if self.intervals % monitor.every == 0:
                 before = self.meter.spent
@@ -90,10 +90,10 @@ class Watcher:
     async def close(self) -> None:
         for monitor in self.monitors:
             await monitor.session.cleanup.aclose()
-        self.memory.spend = self.meter.release()
+        self.saved.spend = self.meter.release()
         self.save()
         with self.storing():
-            self._archive.seal(self.clock())
+            self._archive.flush(self.clock())
 
     @contextmanager
     def storing(self) -> Iterator[None]:
@@ -119,11 +119,11 @@ class Watcher:
         session, name, now = monitor.session, name_of(monitor), self.clock().replace(microsecond=0)
         findings = [session.redactor.tree(f.model_dump(mode="json", exclude_defaults=True)) for f in status.findings]
         status = Status.model_validate({"state": status.state, "findings": [f | {"at": now} for f in findings]})
-        previous = self.memory.standings.get(name)
+        previous = self.saved.standings.get(name)
         unchanged = previous and (previous.status.state, previous.status.verdict) == (status.state, status.verdict)
         since = previous.since if previous and unchanged else now
-        self.memory.standings[name] = LatestStatus(status=status, since=since, probed_at=now)
-        self.memory.spend = self.meter.release()
+        self.saved.standings[name] = LatestStatus(status=status, since=since, probed_at=now)
+        self.saved.spend = self.meter.release()
         self.probes[name] += 1
         self.verdicts.add(status.verdict)
         facts = {"target": name, "check": check_of(monitor), "state": status.state, "verdict": status.verdict}
@@ -146,11 +146,11 @@ class Watcher:
         }
         self._log.event(_LEVELS.get(status.verdict, "info"), "change", **change)
         if self.settings.webhook:
-            outbox = self.memory.outbox
+            outbox = self.saved.outbox
             outbox.append(change)
             if len(outbox) > _MOST_UNDELIVERED:
                 outbox.remove(next((each for each in outbox[:-1] if each["verdict"] != Verdict.LEAK), outbox[0]))
-            self.has_news.set()
+            self.outbox_changed.set()
 
     def _show_progress(self, text: str, _spent: Spent) -> None:
         """Only calibration reports progress, and on a slow server it takes minutes."""
@@ -159,5 +159,5 @@ class Watcher:
             self._log.event("info", "calibrating", message=f"Calibrating {text}.")
 
     def _reserve(self, spend: DaySpend) -> None:
-        self.memory.spend = spend
+        self.saved.spend = spend
         self.save()

@@ -36,10 +36,10 @@ class WebhookSender:
     async def run(self) -> NoReturn:
         pause = _FIRST_PAUSE_SECONDS
         while True:
-            self._watcher.has_news.clear()
+            self._watcher.outbox_changed.clear()
             delivered = await self._deliver_all()
             try:
-                await asyncio.wait_for(self._watcher.has_news.wait(), None if delivered else pause)
+                await asyncio.wait_for(self._watcher.outbox_changed.wait(), None if delivered else pause)
             except TimeoutError:
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             else:
@@ -53,7 +53,7 @@ class WebhookSender:
         await self._transport.close()
 
     async def _deliver_all(self) -> bool:
-        outbox = self._watcher.memory.outbox
+        outbox = self._watcher.saved.outbox
         async with self._sending:
             while outbox:
                 change = outbox[0]
