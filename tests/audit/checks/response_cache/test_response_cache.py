@@ -1,11 +1,12 @@
 import itertools
+import json
 from collections import Counter
 
 import pytest
 from aiohttp import web
 
 from partywall.practice.cache_keys import KeyedCache
-from partywall.practice.pipeline import Model, service
+from partywall.practice.pipeline import Job, Model, service
 from partywall.practice.response_cache import ResponseCache
 from partywall.practice.serving import serve
 from tests.support.configs import identities, verdicts
@@ -134,3 +135,16 @@ async def test_litellm(cache, expected):
     async with serve(service(Model())) as upstream:
         with litellm_proxy(upstream, settings={"cache": cache, "cache_params": {"type": "local"}}) as url:
             assert set(verdicts(await audit_url(url, CHECK))) == {expected}
+
+
+async def test_one_reply_that_crossed_and_never_again_is_no_pass():
+    cache, owners, crossed = ResponseCache(Model(), shared=False), {}, []
+
+    async def layer(job):
+        owner = owners.setdefault(json.dumps(job.body), job.key)
+        if owner != job.key and not crossed:
+            crossed.append(job)
+            return await cache(Job(job.api, owner, job.body))
+        return await cache(job)
+
+    assert verdicts(await audit_app(service(layer), CHECK)) == ["inconclusive"]
