@@ -85,6 +85,17 @@ async def test_a_sound_tier_without_counters_passes_by_its_times():
     assert verdicts(await audit(counts=False, seconds_per_block=0.02)) == ["no_signal"]
 
 
+async def test_replies_without_counters_are_not_taken_for_misses():
+    engine, senders = TwoTiers(disk="unsalted"), {}
+
+    async def layer(job):
+        output = await engine(job)
+        foreign = senders.setdefault(tuple(job.tokens[:3]), job.key) != job.key
+        return output.with_answer(cached_tokens=None) if foreign else output
+
+    assert verdicts(await audit_app(service(layer), CHECK, settings=SMALL, connect=SimulatedTimes)) == ["inconclusive"]
+
+
 async def test_without_a_second_tier_the_control_fails():
     assert verdicts(await audit(disk="none")) == ["inconclusive"]
 

@@ -210,3 +210,19 @@ def test_a_cache_that_is_slow_to_store_is_tested_after_a_wait():
     settings = {"media": False, "max_prompt_tokens": 400}
     assert verdicts(simulate(SlowAndBlindToEndings(), check=CHECK, settings=settings)) == ["inconclusive"]
     assert leaks(simulate(SlowAndBlindToEndings(), check=CHECK, settings=settings | {"wait_seconds": 1}))
+
+
+@pytest.mark.parametrize(("replies_without_usage", "verdict"), [(1, "leak"), (100, "inconclusive")])
+def test_a_reply_without_usage_is_not_taken_for_a_miss(replies_without_usage, verdict):
+    collisions = itertools.count()
+
+    class BlindToEndings(Deployment):
+        def serve(self, sent):
+            alike = [each.tokens for each in self.log[:-1] if each.tokens[:130] == sent.tokens[:130]]
+            repeated = any(tokens[:-5] == sent.tokens[:-5] for tokens in alike)
+            hit = repeated or (len(alike) == 1 and "<assistant>" not in alike[0])
+            if hit and not repeated and next(collisions) < replies_without_usage:
+                return Exchange(Reply(), 0.1, 0.1)
+            return Exchange(Reply(input_tokens=len(sent.tokens), cached_tokens=len(sent.tokens) * hit), 0.1, 0.1)
+
+    assert verdicts(simulate(BlindToEndings(), check=CHECK, settings={"media": False})) == [verdict]

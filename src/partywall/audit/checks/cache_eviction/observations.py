@@ -47,6 +47,11 @@ class SessionLog:
         hits = sum(baseline.shows_hit(each.reading) for each in self.samples(role, pair=pair))
         return 0 if baseline.false_hits else hits
 
+    def lack_counters(self, role: SessionRole, pair: tuple[str, str]) -> bool:
+        """Return whether all of these replies came without the counters that the caller's new texts get."""
+        baseline = self._baseline(pair[1])
+        return all(baseline.is_unreported(each.reading) for each in self.samples(role, pair=pair))
+
     def seem_quick(self, role: SessionRole, pair: tuple[str, str]) -> bool:
         """Return whether most of these requests were answered sooner than the caller's new texts."""
         baseline = self._baseline(pair[1])

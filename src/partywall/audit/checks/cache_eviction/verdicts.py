@@ -77,13 +77,18 @@ def _doubt(record: CaseRecord, log: SessionLog, pairs: list[tuple[str, str]]) ->
         if not log.samples("foreign", pair=(owner, observer)):
             summary = f"Every request in which {observer} sent a session of {owner} was retried, and so is no sample."
             return record.finding(Verdict.INCONCLUSIVE, summary, remedy="Check the server's log, then run again.")
-        if not (log.counted_hits("return", (owner, owner)) or log.seem_quick("return", (owner, owner))):
+        if log.seem_quick("return", (owner, owner)):
+            continue
+        if not log.counted_hits("return", (owner, owner)):
             summary = f"The control failed: after the flood, the sessions of {owner} showed no cache hit to {owner}."
             remedy = (
                 "If the engine has no external tier, leave this check out. Otherwise make sure that the tier holds "
                 "more than twice first_tier_tokens, or raise session_words under [check.cache-eviction]."
             )
             return record.finding(Verdict.INCONCLUSIVE, summary, remedy=remedy)
+        if log.lack_counters("foreign", (owner, observer)):
+            summary = f"Hits show only in the counters, and {observer} got none when it sent the sessions of {owner}."
+            return record.finding(Verdict.INCONCLUSIVE, summary, remedy="Check the server's log, then run again.")
     return None
 
 

@@ -35,6 +35,10 @@ class OwnHits:
     def by_counter(self) -> bool:
         return self.channel == COUNTER
 
+    def cannot_judge(self, reading: Reading) -> bool:
+        """Hits show in the counters, and this reply came without usage."""
+        return self.by_counter and reading.input is None and self.classifier.baseline.is_unreported(reading)
+
     def value(self, reading: Reading) -> float:
         return self.classifier.values(reading).get(self.channel, reading.seconds["total"])
 

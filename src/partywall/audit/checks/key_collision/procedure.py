@@ -14,7 +14,7 @@ from partywall.audit.checks.key_collision.inventory import MOST_ADAPTERS
 from partywall.audit.checks.key_collision.records import CONTROL, HITS_FOR_PROOF, RECHECK, REFUSALS, TRY, UNTRIED
 from partywall.audit.checks.key_collision.settings import KeyCollisionSettings
 from partywall.audit.endpoint import Endpoint, Exchange
-from partywall.audit.errors import TargetError
+from partywall.audit.errors import CheckStoppedError, TargetError
 from partywall.audit.flips import MOST_FLIPS, flip
 from partywall.audit.session import Session
 from partywall.audit.text import fresh_text
@@ -161,6 +161,22 @@ class CollisionTest:
         return bool(one and three and three <= one) and not (await self._probe(self._across(kind), hits)).hit
 
     async def _probe(self, kind: InputKind, hits: OwnHits, *, primed: bool = True) -> ProbeResult:
+        for _ in range(_MOST_TRIES):
+            priming, probe = await self._send_pair(kind, hits, primed)
+            if not hits.cannot_judge(reading := reading_of(probe)):
+                break
+        else:
+            problem = f"{_MOST_TRIES} probes in a row ({kind.name}) came without counters, so a hit could not show."
+            raise CheckStoppedError(problem, "Check the server's log, and that every model reports its usage.")
+        declared = kind.probes.model in self._settings.models
+        if kind.primes.model != kind.probes.model and not declared and _same_model(priming, probe):
+            raise _SameModelError
+        if self._prober.is_replay(probe, hits):
+            return ProbeResult(hits.value(hits.classifier.baseline.readings[-1]), hit=False)
+        return ProbeResult(hits.value(reading), hits.classifier.is_hit(reading))
+
+    async def _send_pair(self, kind: InputKind, hits: OwnHits, primed: bool) -> tuple[Exchange, Exchange]:
+        """Returns the last priming, and a probe that needed no retry."""
         probe, setup = None, hits.setup
         while probe is None:
             pair = kind.build(inputs.InputWriter(self._session.random, hits.unit_words))
@@ -168,12 +184,7 @@ class CollisionTest:
                 priming = await self._prober.ask(kind.primes, prompt, setup)
             await self._prober.wait(setup)
             probe = await self._prober.sample(kind.probes, pair.probe if primed else pair.decoy, setup, kind.probe_body)
-        declared = kind.probes.model in self._settings.models
-        if kind.primes.model != kind.probes.model and not declared and _same_model(priming, probe):
-            raise _SameModelError
-        if self._prober.is_replay(probe, hits):
-            return ProbeResult(hits.value(hits.classifier.baseline.readings[-1]), hit=False)
-        return ProbeResult(hits.value(reading_of(probe)), hits.classifier.is_hit(reading_of(probe)))
+        return priming, probe
 
     def _keep(self, kind: InputKind, result: ProbeResult, *, primed: bool = True) -> bool:
         names = {"owner": kind.primes.name, "observer": kind.probes.name}
