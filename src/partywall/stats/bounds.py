@@ -1,7 +1,7 @@
 """How large a hit rate could have gone unseen. Both bounds hold at any stopping time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,14 +16,18 @@ class Tally(NamedTuple):
     hits: int
     trials: int
 
+    @classmethod
+    def of(cls, calls: Collection[bool]) -> "Tally":
+        return cls(sum(calls), len(calls))
 
-def bound_after_misses(trials: int, confidence: float = CONFIDENCE) -> float:
+
+def bound_after_misses(trials: int) -> float:
     """Returns the bound from a signal that shows every hit and nothing else, and has shown none."""
-    return 1 - math.pow(1 - confidence, 1 / trials) if trials else 1.0
+    return 1 - math.pow(1 - CONFIDENCE, 1 / trials) if trials else 1.0
 
 
 @lru_cache(maxsize=256)
-def rules_out(rate: float, primed: Tally, fresh: Tally, control: Tally, confidence: float = CONFIDENCE) -> bool:
+def rules_out(rate: float, primed: Tally, fresh: Tally, control: Tally) -> bool:
     """Says whether a noisy signal excludes a hit rate of `rate` or more.
 
     At that rate, primed trials look like hits at least as often as `(1 - rate) * fresh + rate * control`. The test is
@@ -33,13 +37,13 @@ def rules_out(rate: float, primed: Tally, fresh: Tally, control: Tally, confiden
     both_arms = Tally(primed.hits + fresh.hits, primed.trials + fresh.trials)
     no_leak = _log_beta_mixture(both_arms, 0.5, 4) + _log_beta_mixture(control, 4, 0.5)
     leak = _log_best_likelihood(((primed, 1.0), (fresh, rate - 1), (control, -rate)))
-    return no_leak - leak >= -math.log(1 - confidence)
+    return no_leak - leak >= -math.log(1 - CONFIDENCE)
 
 
 @lru_cache(maxsize=256)
-def bound_from_noisy_signal(primed: Tally, fresh: Tally, control: Tally, confidence: float = CONFIDENCE) -> float:
+def bound_from_noisy_signal(primed: Tally, fresh: Tally, control: Tally) -> float:
     """Returns the smallest rate that `rules_out` excludes, or 1."""
-    return _first_true(lambda rate: rules_out(rate, primed, fresh, control, confidence), 1.0, steps=_HALVINGS)
+    return _first_true(lambda rate: rules_out(rate, primed, fresh, control), 1.0, steps=_HALVINGS)
 
 
 def _log_beta_mixture(tally: Tally, a: float, b: float) -> float:

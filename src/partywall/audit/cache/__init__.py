@@ -7,7 +7,7 @@
 | Find requests in which a caller sees its own hits | `lengths`, `calibration`, `timing` |
 | Weigh the trials | `evidence`, made of `control` (own repeats) and `direction` (between callers); `bounds` |
 | Test in full | `procedure` chooses the trials, and `verdicts` judges them |
-| Kinds of trial | `screening`, `delay` and `faint` look for a leak; `round_trips` and `relay` bound one cheaply |
+| Kinds of trial | `screening`, `delay` and `faint` look for a leak; `round_trips` and `chain` bound one cheaply |
 | Test in a few requests | `quick` |
 
 Timing is read on three clocks: the first token, the whole reply, and the server's own. `stats.sequential` bets on each

@@ -47,6 +47,10 @@ class Baseline:
             self._calls[counts] = hit
         return hit
 
+    def shows_credible_hit(self, reading: Reading) -> bool:
+        """Counters that show hits on fresh prompts too prove nothing."""
+        return not self.false_hits and self.shows_hit(reading)
+
     def covers_text(self, reading: Reading) -> bool:
         return self.reused_tokens(reading) >= self.tokens / 2
 

@@ -43,7 +43,7 @@ class LeakBound:
         return [channel for channel, worked in works.items() if worked]
 
     @property
-    def blind(self) -> list[str]:
+    def without_control(self) -> list[str]:
         """The callers who never saw a hit of their own."""
         return [name for side in self.sides for name in side if not self.evidence.callers[name].sees_itself]
 
@@ -64,17 +64,19 @@ class LeakBound:
                 doubts.append((direction, setup))
         return doubts
 
-    def meets(self, channel: str, limit: float, *, vouched_only: bool = True) -> bool:
+    def meets(self, channel: str, limit: float, *, controlled_only: bool = True) -> bool:
         """Says whether `rate` is at most `limit`. That is asked after every trial, and is far quicker to work out."""
 
         def bound(primed: Tally, fresh: Tally, control: Tally) -> float:
             return limit if rules_out(limit - BOUND_PRECISION, primed, fresh, control) else 1.0
 
-        return self.rate(channel, vouched_only=vouched_only, noisy=bound) <= limit
+        return self.rate(channel, controlled_only=controlled_only, noisy=bound) <= limit
 
-    def rate(self, channel: str, *, vouched_only: bool = True, noisy: _NoisyBound = bound_from_noisy_signal) -> float:
+    def rate(
+        self, channel: str, *, controlled_only: bool = True, noisy: _NoisyBound = bound_from_noisy_signal
+    ) -> float:
         """Returns a rate that the cross-tenant hit rate is under, with 95% confidence."""
-        return (self._counter_bound if channel == COUNTER else self._timing_bound)(vouched_only, noisy)
+        return (self._counter_bound if channel == COUNTER else self._timing_bound)(controlled_only, noisy)
 
     def unmet(self, limits: Mapping[str, float]) -> list[str]:
         return [channel for channel in self.channels if self.rate(channel) > limits[channel]]
@@ -106,25 +108,25 @@ class LeakBound:
                 )
                 yield Times(misses, hits, misses if setup.extension and not flipped else fresh, primed)
 
-    def _counter_bound(self, vouched_only: bool, noisy: _NoisyBound, with_returns: bool = True) -> float:
+    def _counter_bound(self, controlled_only: bool, noisy: _NoisyBound, with_returns: bool = True) -> float:
         primed, colds, controls = [], [], []
         for observer in self.sides[1]:
             caller = self.evidence.callers[observer]
             for setup in caller.counter_setups:
                 baseline = caller.baseline(setup)
-                counted = self._trials(observer, setup, vouched_only)
+                counted = self._trials(observer, setup, controlled_only)
                 trials = [each for each in counted if each.trial.primed and not baseline.is_unreported(each.probe)]
                 hits = [baseline.shows_hit(each.probe) for each in trials]
-                returns = self._trials(observer, setup, vouched_only, returns=True) if with_returns else []
+                returns = self._trials(observer, setup, controlled_only, returns=True) if with_returns else []
                 if hits := hits + [each.probe.reused_extension(setup) for each in returns]:
-                    primed.append(Tally(sum(hits), len(hits)))
+                    primed.append(Tally.of(hits))
                     colds.append(Tally(baseline.false_hits, len(baseline.readings)))
                     controls.append(caller.control(setup).counter_tally)
         if _sum(primed).hits or _sum(colds).hits:
             return noisy(_sum(primed), _sum(colds), _sum(controls))
         return bound_after_misses(_sum(primed).trials)
 
-    def _timing_bound(self, vouched_only: bool, noisy: _NoisyBound) -> float:
+    def _timing_bound(self, controlled_only: bool, noisy: _NoisyBound) -> float:
         """Takes the setup that bounds the rate best, on the trusted clock that bounds it worst."""
         trials: dict[Setup, list[ScoredTrial]] = defaultdict(list)
         controls: dict[Setup, list[ScoredTrial]] = defaultdict(list)
@@ -132,22 +134,24 @@ class LeakBound:
         for observer in self.sides[1]:
             caller = self.evidence.callers[observer]
             for setup in caller.timing_setups:
-                trials[setup] += self._trials(observer, setup, vouched_only)
+                trials[setup] += self._trials(observer, setup, controlled_only)
                 controls[setup] += caller.control(setup).repeats
                 clocks[setup] = clocks.get(setup, set()) | set(caller.control(setup).timing_clocks)
 
         def on(setup: Setup, clock: str) -> float:
-            primed = _fast(trials[setup], clock, lambda each: each.trial.primed)
-            fresh = _fast(trials[setup], clock, lambda each: not each.trial.primed)
+            primed = _fast([each for each in trials[setup] if each.trial.primed], clock)
+            fresh = _fast([each for each in trials[setup] if not each.trial.primed], clock)
             colds = [
                 call for name in self.sides[1] for call in self.evidence.callers[name].control(setup).cold_calls[clock]
             ]
-            fresh = _sum([fresh, Tally(sum(colds), len(colds))])
-            return noisy(primed, fresh, _fast(controls[setup], clock, lambda each: True))
+            fresh = _sum([fresh, Tally.of(colds)])
+            return noisy(primed, fresh, _fast(controls[setup], clock))
 
         return min((max(on(setup, clock) for clock in clocks[setup]) for setup in clocks), default=1.0)
 
-    def _trials(self, observer: str, setup: Setup, vouched_only: bool, *, returns: bool = False) -> list[ScoredTrial]:
+    def _trials(
+        self, observer: str, setup: Setup, controlled_only: bool, *, returns: bool = False
+    ) -> list[ScoredTrial]:
         counted: dict[int, ScoredTrial] = {}
         for direction in self.directions:
             if direction.pair.observer == observer:
@@ -157,9 +161,9 @@ class LeakBound:
                     else self._attributable(direction, direction.scored + direction.in_groups)
                 )
                 trials = [each for each in usable if each.trial.setup == setup]
-                vouched = self.evidence.callers[direction.pair.owner].vouches_for(setup, [e.index for e in trials])
+                controlled = self.evidence.callers[direction.pair.owner].worked_after(setup, [e.index for e in trials])
                 counted |= {
-                    each.index: each for each, ok in zip(trials, vouched, strict=True) if ok or not vouched_only
+                    each.index: each for each, ok in zip(trials, controlled, strict=True) if ok or not controlled_only
                 }
         return list(counted.values())
 
@@ -193,6 +197,5 @@ def _sum(tallies: list[Tally]) -> Tally:
     return Tally(sum(tally.hits for tally in tallies), sum(tally.trials for tally in tallies))
 
 
-def _fast(scored: list[ScoredTrial], clock: str, wanted: Callable[[ScoredTrial], bool]) -> Tally:
-    calls = [each.fast[clock] for each in scored if clock in each.fast and wanted(each)]
-    return Tally(sum(calls), len(calls))
+def _fast(scored: list[ScoredTrial], clock: str) -> Tally:
+    return Tally.of([each.fast[clock] for each in scored if clock in each.fast])

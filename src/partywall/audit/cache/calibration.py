@@ -22,7 +22,7 @@ from partywall.audit.cache.trials import NOTE, Reading, Setup, Trial
 from partywall.audit.session import Session
 
 MOST_PRIMINGS = 24
-EFFORT_TOKENS = 40_000
+_EFFORT_TOKENS = 40_000
 _HITS_THAT_RULE_OUT_LUCK = 4
 _PRIMINGS_THAT_NOISE_MAY_EXPLAIN = 6
 _HITS_TO_TRUST_COUNTERS = 3
@@ -50,7 +50,7 @@ class Calibration:
         start: Setup,
         most_tokens: int,
         steps: Sequence[int] = LENGTHS,
-        effort_tokens: int = EFFORT_TOKENS,
+        effort_tokens: int = _EFFORT_TOKENS,
         *,
         clear_hits_only: bool = False,
     ) -> None:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -59,11 +60,11 @@ class CallerHistory:
         probes = self._after_others[setup.shape][-15:]
         return Baseline(setup.tokens, tuple(probes)) if len(probes) >= 3 else self.baseline(setup)
 
-    def vouches_for(self, setup: Setup, indices: list[int]) -> list[bool]:
-        """A control of the same setup vouches, and so does one in a round trip on no longer a text."""
+    def worked_after(self, setup: Setup, indices: list[int]) -> list[bool]:
+        """A control of the same setup counts, and so does one in a round trip on no longer a text."""
         trips = (s for s in list(self.controls) if s.extension and s.tokens <= setup.tokens)
         alike = [setup, *(s for s in trips if replace(s, tokens=setup.tokens, extension=0) == setup)]
-        return list(map(any, zip(*(self.control(each).vouches_for(indices) for each in alike), strict=True)))
+        return list(map(any, zip(*(self.control(each).worked_after(indices) for each in alike), strict=True)))
 
     @property
     def counter_setups(self) -> list[Setup]:
@@ -106,7 +107,7 @@ class PositiveControl:
             self.repeats.append(scored)
             hits = self.counter_tally
             self._counter_proved |= hits.hits >= 2 and hits.hits * 2 >= hits.trials
-            if not self.counter_works or self.is_hit(scored):
+            if not self.counter_works or self.is_hit(scored.probe, scored.fast):
                 self.note_calls(scored)
             if trial.setup.extension and not self.clocks:
                 self._trust_clocks_that_match_counters()
@@ -189,14 +190,18 @@ class PositiveControl:
         """Says, for each trusted clock, whether the time is nearer a hit's than a miss's."""
         return HitClassifier(self._caller.timed_baseline(self._setup), self.speeds).fast(probe)
 
-    def is_hit(self, repeat: ScoredTrial) -> bool:
-        if self.counter_works:
-            return self._caller.baseline(self._setup).shows_hit(repeat.probe)
-        return any(repeat.fast.values())
+    def is_hit(self, probe: Reading, fast: Mapping[str, bool]) -> bool:
+        """Calls a repeat by the counters if they work, or else by `fast`, which is its score when it came."""
+        return self._caller.baseline(self._setup).shows_hit(probe) if self.counter_works else any(fast.values())
 
-    def vouches_for(self, indices: list[int]) -> list[bool]:
+    def hit_within(self, last: int) -> bool:
+        """Says whether any of the last so many repeats hit."""
+        return any(self.is_hit(repeat.probe, repeat.fast) for repeat in self.repeats[-last:])
+
+    def worked_after(self, indices: list[int]) -> list[bool]:
         """Says whether the cache still worked after each of these moments. A miss proves nothing if it did not."""
         moments = [repeat.index for repeat in self.repeats]
+        # This is `is_hit` for all repeats at once, since every bound asks after each trial.
         baseline, by_counter = self._caller.baseline(self._setup), self.counter_works
         hits = [baseline.shows_hit(r.probe) if by_counter else any(r.fast.values()) for r in self.repeats]
         starts = (bisect_right(moments, index) for index in indices)

@@ -46,8 +46,7 @@ async def _shortest_wait(prober: Prober, pair: Pair, setup: Setup, enough_ms: in
 
 
 def _is_counted(prober: Prober, trial: Trial, probe: Reading) -> bool:
-    baseline = prober.baseline(trial.observer, trial.setup)
-    return baseline.shows_hit(probe) and not baseline.false_hits
+    return prober.baseline(trial.observer, trial.setup).shows_credible_hit(probe)
 
 
 def _seems_hit(prober: Prober, trial: Trial, probe: Reading) -> bool:

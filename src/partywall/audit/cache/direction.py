@@ -6,10 +6,9 @@ from itertools import groupby
 
 from partywall.audit.cache.classifier import HitClassifier
 from partywall.audit.cache.control import CallerHistory, ScoredTrial
-from partywall.audit.cache.trials import CLOCKS, COUNTER, Pair, Reading, Setup, Trial
+from partywall.audit.cache.trials import CHANNELS, CLOCKS, COUNTER, Pair, Reading, Setup, Trial
 from partywall.stats.sequential import SequentialTest, log_sum
 
-_CHANNELS = (COUNTER, *CLOCKS)
 _LOG_WEALTH_SUSPECT = math.log(3)
 _COLD_READINGS_TO_TRUST_A_COUNTER_ALONE = 12
 _TRIALS_THAT_OUTWEIGH_A_GROUP_HINT = 60
@@ -30,11 +29,11 @@ class Direction:
         """Trials with several owners. They can bound a leak, but not say whose text was seen."""
         self.returns: list[ScoredTrial] = []
         """The ends of round trips, in which the observer sent the owner's extension."""
-        self.spoiled: Counter[bool] = Counter()
+        self.retried: Counter[bool] = Counter()
         self.tests: dict[Setup, SequentialTest] = {}
         self.log_wealth_trace: list[float] = []
         self._observer = observer
-        self._group_test = SequentialTest(_CHANNELS, two_sided=True)
+        self._group_test = SequentialTest(CHANNELS, two_sided=True)
         self._hints: dict[Setup, SequentialTest] = {}
         self._failures = SequentialTest(["failed"])
         self._unreported: Counter[Setup] = Counter()
@@ -70,8 +69,8 @@ class Direction:
             self._hints[setup] = SequentialTest(CLOCKS, two_sided=True)
         self._hints[setup].observe(reading.seconds, primed)
 
-    def add_spoiled(self, trial: Trial) -> None:
-        self.spoiled[trial.primed] += 1
+    def add_retried(self, trial: Trial) -> None:
+        self.retried[trial.primed] += 1
         self._failures.observe({"failed": -1}, trial.primed, trial.chance)
 
     def review_counters(self) -> None:
@@ -91,7 +90,7 @@ class Direction:
     @property
     def met_failures(self) -> bool:
         """A probe was retried, or came without counters. Only coin flips can tell whether that follows the priming."""
-        return bool(self.spoiled or self._unreported)
+        return bool(self.retried or self._unreported)
 
     @property
     def p_value(self) -> float:
@@ -111,11 +110,11 @@ class Direction:
         return max(self.tests, key=lambda setup: self.tests[setup].peak_log_wealth)
 
     def counter_hits(self, scored: list[ScoredTrial]) -> list[ScoredTrial]:
-        """Returns the primed probes that the counters called hits, where they never call a fresh prompt one."""
+        """Returns the primed probes that the counters credibly called hits."""
         hits = []
         for setup, trials in groupby(scored, key=lambda each: each.trial.setup):
-            if not (baseline := self._observer.baseline(setup)).false_hits:
-                hits += [each for each in trials if each.trial.primed and baseline.shows_hit(each.probe)]
+            baseline = self._observer.baseline(setup)
+            hits += [each for each in trials if each.trial.primed and baseline.shows_credible_hit(each.probe)]
         return hits
 
     def log_wealth_at(self, setup: Setup) -> float:
@@ -161,13 +160,13 @@ class Direction:
         decoy_missed |= self._observer.control(setup).round_trips >= 3
         if self._observer.counter_setups:
             return len(covering) >= 2 and decoy_missed
-        # No control vouches for this counter, so it must keep quiet for longer, and speak more often.
+        # No control has tested this counter, so it needs more hits, and more fresh prompts without one.
         return len(covering) >= 4 and decoy_missed and len(baseline.readings) >= _COLD_READINGS_TO_TRUST_A_COUNTER_ALONE
 
     def _test_for(self, setup: Setup) -> SequentialTest:
         if setup not in self.tests:
             # The owner does the same in both arms, so primed probes being slower would tell its text just as well.
-            self.tests[setup] = test = SequentialTest(_CHANNELS, two_sided=True)
+            self.tests[setup] = test = SequentialTest(CHANNELS, two_sided=True)
             for cold in self._observer.baseline(setup).readings[-4:]:
                 test.learn(cold.seconds, primed=False)
             for repeat in self._observer.control(setup).repeats[-4:]:

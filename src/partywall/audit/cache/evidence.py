@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from partywall.audit.cache.control import CallerHistory, ScoredTrial
 from partywall.audit.cache.direction import Direction
-from partywall.audit.cache.trials import Pair, Reading, Trial
+from partywall.audit.cache.trials import TRIAL, Pair, Reading, Trial
+from partywall.runs.records import CaseRecord
 
 
 class Evidence:
@@ -15,6 +16,14 @@ class Evidence:
         pairs = list(pairs)
         self.directions = {pair: Direction(pair, self.callers[pair.observer], alpha / len(pairs)) for pair in pairs}
         self.trials = 0
+
+    @classmethod
+    def replay(cls, record: CaseRecord, pairs: Iterable[Pair], alpha: float) -> "Evidence":
+        """Returns the evidence of the trials that a case has kept."""
+        evidence = cls(pairs, alpha)
+        for observation in record.of_kind(TRIAL):
+            evidence.add(Trial.from_json(observation))
+        return evidence
 
     def add(self, trial: Trial) -> None:
         self.trials += 1
@@ -26,7 +35,7 @@ class Evidence:
             self._add_priming(trial, trial.priming)
         if trial.probe is None:
             for direction in directions:
-                direction.add_spoiled(trial)
+                direction.add_retried(trial)
             return
         control = observer.control(trial.setup)
         scored = ScoredTrial(self.trials, trial, trial.probe, control.score(trial.probe))
@@ -58,7 +67,7 @@ class Evidence:
     def namespaces(self) -> list[tuple[str, ...]]:
         """Returns the groups in which every identity has been shown to see every other."""
         groups: list[tuple[str, ...]] = []
-        for name in dict.fromkeys(pair.owner for pair in self.directions):
+        for name in dict.fromkeys(name for pair in self.directions for name in (pair.owner, pair.observer)):
             fits = (
                 i for i, group in enumerate(groups) if all(self.sees(name, m) and self.sees(m, name) for m in group)
             )

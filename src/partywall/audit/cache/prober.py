@@ -17,8 +17,7 @@ _FEWEST_COLD = 4
 
 def endpoints_of(session: Session) -> dict[str, Endpoints]:
     """Returns each identity's endpoint on the case's own route."""
-    endpoints = {identity.name: session.endpoint(identity) for identity in session.case.identities}
-    return {name: Endpoints(endpoint, endpoint) for name, endpoint in endpoints.items()}
+    return {name: Endpoints(endpoint, endpoint) for name, endpoint in session.endpoints().items()}
 
 
 class Prober(Sender):

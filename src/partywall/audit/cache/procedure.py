@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from partywall.audit.cache.bounds import LeakBound
 from partywall.audit.cache.calibration import Calibration, share_setup
+from partywall.audit.cache.chain import run_chain
 from partywall.audit.cache.control import MISSES_THAT_BREAK_A_CONTROL
 from partywall.audit.cache.delay import SLOW_SHARING_SECONDS, wait_to_store
 from partywall.audit.cache.direction import Direction
 from partywall.audit.cache.faint import FaintTiming
 from partywall.audit.cache.prober import Prober
-from partywall.audit.cache.relay import relay
 from partywall.audit.cache.round_trips import RoundTrips
 from partywall.audit.cache.screening import Screening
 from partywall.audit.cache.settings import PrefixCacheSettings
@@ -21,11 +21,12 @@ from partywall.audit.cache.verdicts import TRIALS_WITHOUT_A_CONTROL
 from partywall.stats.bounds import CONFIDENCE
 
 _ROUNDS_TO_TRUST_CLOCKS = 2
-_MOST_RELAYED = 200
+# After so many trials, a direction gets only trials with a coin flip, which can also prove a leak.
+_MOST_CHEAP_TRIALS = 200
 _ROUNDS_BETWEEN_CONTROLS = {TIMING: 5, COUNTER: 16}
 # Only primed trials tighten the counters' bound, so once timing needs no more, the coin is weighted.
 _CHANCE_OF_PRIMED = {TIMING: 0.5, COUNTER: 0.8}
-_CHANCE_IN_A_RELAY = {TIMING: 0.7, COUNTER: 0.95}
+_CHANCE_IN_A_CHAIN = {TIMING: 0.7, COUNTER: 0.95}
 _FAILED_CONTROLS_BEFORE_GIVING_UP = 3
 
 
@@ -45,7 +46,7 @@ class IsolationTest:
         self._faint = FaintTiming(self._calibration, self._screening, settings.max_trials)
         self._limits = {COUNTER: settings.counter_bound, TIMING: settings.timing_bound}
         self._failed_controls = 0
-        self._failed_relays = 0
+        self._failed_chains = 0
         self._counted: Setup | None = None
         """The cheapest plain setup in which the counters work."""
 
@@ -56,15 +57,15 @@ class IsolationTest:
         if first is None:
             return await self._without_control()
         setups = await self._channels_from(first)
-        if not setups and self._unexplored() and (second := await self._calibration.after_false_start()):
+        if not setups and self._has_open_questions() and (second := await self._calibration.after_false_start()):
             first, setups = second, await self._channels_from(second)
         base = self._counted or setups.get(TIMING)
         if base is None:
-            waited = await self._without_control() if self._unexplored() else None
-            return waited or (None if self._unexplored() else first)
+            waited = await self._without_control() if self._has_open_questions() else None
+            return waited or (None if self._has_open_questions() else first)
         if self._settings.spot_checks:
             await self._screening.spot_check(base)
-        await self._top_up(base, self._settings.min_trials)
+        await self._run_at_least(base, self._settings.min_trials)
         # Trials for one channel can loosen the other's bound, so go round until neither needs more.
         trials = -1
         while trials < self._evidence.trials and self._failed_controls < _FAILED_CONTROLS_BEFORE_GIVING_UP:
@@ -88,13 +89,13 @@ class IsolationTest:
         share_setup(self._prober.session, first)
         await self._screening.screen_all(first)
         setups, screened = {}, None
-        if self._unexplored() and (counted := await self._calibration.with_counters(first)):
+        if self._has_open_questions() and (counted := await self._calibration.with_counters(first)):
             await self._screening.screen_all(counted)
             self._counted = counted
             share_setup(self._prober.session, counted)
             setups[COUNTER] = screened = await self._start_round_trips(counted) or counted
             first = screened if counted == first else first
-        if self._unexplored() and (timed := await self._timing.find(first)):
+        if self._has_open_questions() and (timed := await self._timing.find(first)):
             setups[TIMING] = timed
             if timed != screened:
                 await self._screening.screen_all(timed)
@@ -102,15 +103,15 @@ class IsolationTest:
 
     async def _start_round_trips(self, plain: Setup) -> Setup | None:
         """Returns the setup for round trips, if they work. The first few show whether the clocks match the counters."""
-        wanted = self._settings.round_trips and any(map(self._has_way_back, self._screening.ring()))
+        wanted = self._settings.round_trips and any(map(self._allows_round_trip, self._screening.covering_directions()))
         setup = await self._round_trips.setup_from(plain) if wanted else None
         if setup:
-            for direction in self._screening.ring() * _ROUNDS_TO_TRUST_CLOCKS:
+            for direction in self._screening.covering_directions() * _ROUNDS_TO_TRUST_CLOCKS:
                 await self._round_trip(direction, setup)
-            await self._screening.resolve_doubts(_MOST_RELAYED)
+            await self._screening.resolve_doubts(_MOST_CHEAP_TRIALS)
         return setup
 
-    def _has_way_back(self, direction: Direction) -> bool:
+    def _allows_round_trip(self, direction: Direction) -> bool:
         """A round trip needs two open directions in which no probe has failed."""
         owner, observer, borrowed = direction.pair
         back = self._evidence.directions.get(Pair(observer, owner))
@@ -119,42 +120,43 @@ class IsolationTest:
     async def _round_trip(self, direction: Direction, setup: Setup) -> bool | None:
         """Returns whether its control worked, or None if there can be no round trip."""
         owner, observer, _ = direction.pair
-        if self._has_way_back(direction) and await self._round_trips.can_run([owner, observer], setup):
+        if self._allows_round_trip(direction) and await self._round_trips.can_run([owner, observer], setup):
             return await self._round_trips.run(owner, observer, setup)
         return None
 
-    def _unexplored(self) -> bool:
+    def _has_open_questions(self) -> bool:
         """Says whether a bound is left to find, or no control yet backs what is said of one tenant's identities."""
         uncontrolled = not any(caller.sees_itself for caller in self._evidence.callers.values())
         return bool(self._screening.bounds() or (self._screening.unproven() and uncontrolled))
 
     async def _settle(self, channel: str, calibrated: Setup) -> Setup:
         """Go on until each direction leaks, is bounded on `channel`, or has had its trials. Returns the last setup."""
-        rounds, limit, just_controlled = 0, self._limits[channel], False
+        rounds, just_controlled = 0, False
+
+        def needs_trials(bound: LeakBound) -> bool:
+            # Where the latest trials would suffice once a control follows them, only that control is needed.
+            return just_controlled or not bound.meets(channel, self._limits[channel], controlled_only=False)
+
         while self._failed_controls < _FAILED_CONTROLS_BEFORE_GIVING_UP:
             await self._screening.resolve_doubts()
             if channel == TIMING:
                 calibrated = await self._timing.clearer(calibrated)
-            wanting = {b: setup for b in self._screening.bounds() if (setup := self._setup_for(b, channel, calibrated))}
-            if not wanting:
+            setups = {b: setup for b in self._screening.bounds() if (setup := self._setup_for(b, channel, calibrated))}
+            if not setups:
                 break
-            # Where the latest trials would suffice once a control vouches for them, only that control is needed.
-            short = [
-                bound for bound in wanting if just_controlled or not bound.meets(channel, limit, vouched_only=False)
-            ]
-            relayed = await self._relay([bound for bound in short if wanting[bound] == calibrated], calibrated, channel)
-            alone = [bound for bound in short if bound not in relayed]
+            short = list(filter(needs_trials, setups))
+            chained = await self._chain([bound for bound in short if setups[bound] == calibrated], calibrated, channel)
             controlled = [
-                await self._tighten(bound, channel, wanting[bound], rounds)
-                for bound in alone
+                await self._tighten(bound, channel, setups[bound], rounds)
+                for bound in short
                 # A round trip in the other direction may just have served this one.
-                if just_controlled or not bound.meets(channel, limit, vouched_only=False)
+                if bound not in chained and needs_trials(bound)
             ]
             rounds += 1
-            # A relay and a round trip end with a control of their own.
+            # A chain and a round trip end with a control of their own.
             due = rounds % _ROUNDS_BETWEEN_CONTROLS[channel] == 0 and not all(controlled)
             if just_controlled := due or not short:
-                held = await self._controls(wanting, channel)
+                held = await self._controls(setups, channel)
                 self._failed_controls = 0 if held else self._failed_controls + 1
         return calibrated
 
@@ -164,9 +166,9 @@ class IsolationTest:
         owner, observer, _ = direction.pair
         # The timing bound also needs the observer's own hits and misses, which come from the trips that it starts.
         own, others = (self._prober.control(name, setup).round_trips for name in (observer, owner))
-        if channel == TIMING and own < others * 0.7 and self._has_way_back(direction):
+        if channel == TIMING and own < others * 0.7 and self._allows_round_trip(direction):
             leading = self._evidence.directions[Pair(observer, owner)]
-        if bound.trials < _MOST_RELAYED and (held := await self._round_trip(leading, setup)) is not None:
+        if bound.trials < _MOST_CHEAP_TRIALS and (held := await self._round_trip(leading, setup)) is not None:
             await self._leave_text_to_age(bound)
             return held
         await self._screening.trial(direction, setup, _CHANCE_OF_PRIMED[channel])
@@ -185,23 +187,24 @@ class IsolationTest:
         """Returns where further trials would tighten the bound, if it needs that."""
         observers = [self._evidence.callers[name] for name in bound.sides[1]]
         usable = [s for o in observers for s in (o.counter_setups if channel == COUNTER else o.timing_setups)]
-        if not usable or bound.blind or bound.cannot_pass or bound.trials >= self._settings.max_trials:
+        if not usable or bound.without_control or bound.cannot_pass or bound.trials >= self._settings.max_trials:
             return None
         if bound.meets(channel, self._limits[channel]):
             return None
         return calibrated if calibrated in usable else usable[-1]
 
-    async def _relay(self, short: list[LeakBound], setup: Setup, channel: str) -> list[LeakBound]:
-        """Returns the bounds that a relay served, which is none where it would not save requests."""
-        # A relay can bound a leak but not prove one, so a direction that is slow to be bounded gets trials of its own.
-        served = [bound for bound in short if not bound.directions[0].pair.borrowed and bound.trials < _MOST_RELAYED]
+    async def _chain(self, short: list[LeakBound], setup: Setup, channel: str) -> list[LeakBound]:
+        """Returns the bounds that a chain served, which is none where it would not save requests."""
+        # A chain can bound a leak but not prove one, so a direction that is slow to be bounded gets trials of its own.
+        served = [b for b in short if not b.directions[0].pair.borrowed and b.trials < _MOST_CHEAP_TRIALS]
         sides = dict.fromkeys(side for bound in served for side in bound.sides)
         names = list(dict.fromkeys(self._prober.random.choice(side) for side in sides))
         sharing = any(self._evidence.sees(a, b) for a in names for b in names)
-        if len(served) <= len(names) or sharing or setup.wait_ms or self._failed_relays >= 3:
+        if len(served) <= len(names) or sharing or setup.wait_ms or self._failed_chains >= 3:
             return []
-        survived = await relay(self._prober, names, setup, _CHANCE_IN_A_RELAY[channel], self._calibration.by_any_sign)
-        self._failed_relays = 0 if survived else self._failed_relays + 1
+        chance = _CHANCE_IN_A_CHAIN[channel]
+        survived = await run_chain(self._prober, names, setup, chance, self._calibration.by_any_sign)
+        self._failed_chains = 0 if survived else self._failed_chains + 1
         return served
 
     async def _controls(self, setups: Mapping[LeakBound, Setup], channel: str) -> bool:
@@ -213,7 +216,7 @@ class IsolationTest:
             control = self._prober.control(name, setup)
             for _ in range(MISSES_THAT_BREAK_A_CONTROL):
                 await self._prober.own_trial(name, setup)
-                if control.is_hit(control.repeats[-1]):
+                if control.hit_within(1):
                     break
             else:
                 held = False
@@ -222,7 +225,8 @@ class IsolationTest:
     def _counted_alone(self) -> Iterator[LeakBound]:
         """Yields the bounds that would pass on the counters, with no bound from timing."""
         for bound in self._screening.bounds():
-            if bound.channels == [COUNTER] and not (bound.blind or bound.cannot_pass or bound.unmet(self._limits)):
+            may_pass = bound.channels == [COUNTER] and not (bound.without_control or bound.cannot_pass)
+            if may_pass and not bound.unmet(self._limits):
                 yield bound
 
     async def _test_faint_timing(self, base: Setup) -> None:
@@ -230,7 +234,7 @@ class IsolationTest:
             await self._faint.test(bound, base)
         await self._screening.resolve_doubts()
 
-    async def _top_up(self, setup: Setup, trials: int) -> None:
+    async def _run_at_least(self, setup: Setup, trials: int) -> None:
         for bound in self._screening.bounds():
             while bound.trials < trials and not any(direction.proof for direction in bound.directions):
                 await self._screening.trial(bound.directions[bound.trials % len(bound.directions)], setup, 0.5)
@@ -247,8 +251,8 @@ class IsolationTest:
         longest, common = self._lengths.longest(self._start), self._lengths.common(self._start)
         await self._screening.screen_all(longest)
         await self._screening.screen_all(replace(common, identical=True, primings=max(2, common.primings)))
-        await self._top_up(common, max(TRIALS_WITHOUT_A_CONTROL, self._settings.min_trials))
-        if self._start.wait_ms or not self._unexplored():
+        await self._run_at_least(common, max(TRIALS_WITHOUT_A_CONTROL, self._settings.min_trials))
+        if self._start.wait_ms or not self._has_open_questions():
             return None
         slow = await wait_to_store(self._prober, self._prober.first_caller, longest)
         if slow is None:

@@ -106,7 +106,7 @@ class QuickTest:
         sender = Sender(callers, meter, random.Random(), self.public_prefix)
         start = replace(self.found or Setup(self.lengths[0], self.most_primings, stream=False), placement=placement)
         try:
-            await sender.greet(_OTHER, start)
+            await sender.warm_up(_OTHER, start)
         except TargetError as error:
             if error.status in UNSUPPORTED:
                 raise UnsupportedError(error.problem, error.remedy, status=error.status) from None

@@ -12,7 +12,7 @@ from partywall.audit.cache.sender import UNSUPPORTED
 from partywall.audit.cache.trials import NOTE, Placement, Reading, Setup, Trial
 from partywall.audit.errors import TargetError
 
-HEAVY_PRIMINGS = 8
+_HEAVY_PRIMINGS = 8
 _MOST_SCREENING_TRIALS = 60
 _TRIALS_BEFORE_TRYING_LONGER = 200
 
@@ -85,7 +85,7 @@ class Screening:
     async def spot_check(self, base: Setup) -> None:
         """Isolation can fail only for some requests. One primed trial of each kind finds where it plainly does."""
         lengths, dialect = self._calibration.lengths, self._prober.callers[self._prober.first_caller].primes.dialect
-        variants = [replace(base, primings=max(HEAVY_PRIMINGS, base.primings))]
+        variants = [replace(base, primings=max(_HEAVY_PRIMINGS, base.primings))]
         if dialect.has_messages:
             variants += [replace(base, placement=placement) for placement in get_args(Placement)]
         if dialect.generates and self._prober.session.case.target.stream is None:
@@ -100,7 +100,7 @@ class Screening:
 
     async def spot_check_late(self, base: Setup) -> None:
         """Sharing can take time, so probe for texts that were sent a while ago."""
-        for direction in self.ring():
+        for direction in self.covering_directions():
             if not direction.proof and (setup := await wait_to_share(self._prober, direction.pair, base)):
                 await self.screen_all(setup)
         await self.resolve_doubts()
@@ -117,7 +117,7 @@ class Screening:
             self._prober.session.record(NOTE, refused_setup=vars(setup), problem=error.problem)
 
     async def _spot_check_with(self, setup: Setup) -> None:
-        for direction in self.ring():
+        for direction in self.covering_directions():
             trial, probe = await self.trial(direction, setup, 1)
             if not self._looks_like_hit(trial, probe):
                 continue
@@ -132,12 +132,12 @@ class Screening:
             baseline = self._prober.baseline(trial.owner, trial.setup)
         return baseline.shows_hit(probe) or baseline.is_quick(probe, 0.8)
 
-    def ring(self) -> list[Direction]:
+    def covering_directions(self) -> list[Direction]:
         """Returns enough directions for each side to be owner once and observer once."""
-        ring: list[LeakBound] = []
+        chosen: list[LeakBound] = []
         for bound in self.bounds():
             owners, observers = bound.sides
-            new = all(owners != each.sides[0] for each in ring) or all(observers != each.sides[1] for each in ring)
+            new = all(owners != each.sides[0] for each in chosen) or all(observers != each.sides[1] for each in chosen)
             if new or bound.directions[0].pair.borrowed:
-                ring.append(bound)
-        return [bound.directions[0] for bound in ring]
+                chosen.append(bound)
+        return [bound.directions[0] for bound in chosen]

@@ -77,10 +77,10 @@ class Sender:
     async def start(self, setup: Setup) -> None:
         """Try every key, load the model, and learn how many tokens a word is."""
         for name in self.callers:
-            await self.greet(name, setup)
+            await self.warm_up(name, setup)
         await self.learn_lengths(setup)
 
-    async def greet(self, name: str, setup: Setup) -> None:
+    async def warm_up(self, name: str, setup: Setup) -> None:
         for endpoint in dict.fromkeys(self.callers[name]):
             await self.send(endpoint, fresh_text(self.random, _SHORT_WORDS), setup)
 
@@ -153,7 +153,7 @@ class Sender:
         """Run one trial, which is primed with probability `chance`. Also returns the text that the owner sent."""
         if self._retried_in_a_row >= _RETRIED_BEFORE_PAUSING and self._retried_in_a_row % 2 == 0:
             # A limit on every nth request can fall in step with the trials. One more request breaks the step.
-            await self.greet(owner, setup)
+            await self.warm_up(owner, setup)
         primed = self.random.random() < chance
         text, decoy = self.text(setup.tokens), self.text(setup.tokens)
         priming = await self.prime(owner, sent := text if primed else decoy, setup)

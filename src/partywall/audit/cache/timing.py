@@ -5,7 +5,7 @@ from dataclasses import replace
 from partywall.audit.cache.calibration import MOST_PRIMINGS, Calibration
 from partywall.audit.cache.trials import Setup
 
-CONTROL_TRIALS = 32
+_CONTROL_TRIALS = 32
 CONTROL_TRIALS_AT_LAST_LENGTH = 60
 
 
@@ -27,7 +27,7 @@ class TimingSearch:
         candidate: Setup | None = setup
         while candidate:
             last = candidate.tokens >= self._lengths.longest(setup).tokens * 0.9
-            limit = CONTROL_TRIALS_AT_LAST_LENGTH if last else CONTROL_TRIALS
+            limit = CONTROL_TRIALS_AT_LAST_LENGTH if last else _CONTROL_TRIALS
             shown = [await self.shows(name, candidate, limit) for name in names]
             if any(shown):
                 # A caller that was given up on before another's timing showed gets its full share of trials.

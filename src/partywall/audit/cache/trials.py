@@ -8,10 +8,13 @@ from partywall.runs.records import Observation
 # These are kinds of observation.
 TRIAL = "trial"
 NOTE = "note"
+PAIR = "pair"
+MEASURED = "measured"
 
 CLOCKS = ("first_token", "server", "total")
 COUNTER = "counter"
 TIMING = "timing"
+CHANNELS = (COUNTER, *CLOCKS)
 
 # An observer may borrow those of an owner's values, such as a salt, that it could guess, or all of them.
 GUESSED = "guessed"

@@ -8,24 +8,23 @@ from partywall.audit.cache import wording
 from partywall.audit.cache.bounds import LeakBound, leak_bounds
 from partywall.audit.cache.direction import Direction
 from partywall.audit.cache.evidence import Evidence
-from partywall.audit.cache.trials import CLOCKS, COUNTER, GUESSED, NOTE, SECRET, TIMING, TRIAL, Pair, Setup, Trial
+from partywall.audit.cache.trials import CLOCKS, COUNTER, GUESSED, MEASURED, NOTE, PAIR, SECRET, TIMING, Pair, Setup
 from partywall.findings import Finding, Verdict
 from partywall.phrases import counted, rounded_up
 from partywall.runs.records import CaseRecord
+from partywall.stats.bounds import CONFIDENCE
 from partywall.stats.savings import SavingRatio
 
-PAIR = "pair"
-MEASURED = "measured"
 TRIALS_WITHOUT_A_CONTROL = 20
 _CHANNEL_NAMES = {COUNTER: "counters", TIMING: "timing"}
 
 
-def replay(record: CaseRecord) -> Evidence:
-    pairs = (Pair(pair["owner"], pair["observer"], pair["borrowed"]) for pair in record.of_kind(PAIR))
-    evidence = Evidence(pairs, record.alpha)
-    for observation in record.of_kind(TRIAL):
-        evidence.add(Trial.from_json(observation))
-    return evidence
+def recorded_pairs(record: CaseRecord) -> dict[Pair, str]:
+    """Returns each direction that was tested, with the names of the values that it borrowed."""
+    return {
+        Pair(each["owner"], each["observer"], each["borrowed"]): ", ".join(each["fields"])
+        for each in record.of_kind(PAIR)
+    }
 
 
 class Verdicts:
@@ -35,10 +34,7 @@ class Verdicts:
         self._settings = record.settings
         self._limits = {COUNTER: self._settings["counter_bound"], TIMING: self._settings["timing_bound"]}
         self._bounds = {d.pair: bound for bound in leak_bounds(evidence, record.tenants) for d in bound.directions}
-        self._fields = {
-            Pair(pair["owner"], pair["observer"], pair["borrowed"]): ", ".join(pair["fields"])
-            for pair in record.of_kind(PAIR)
-        }
+        self._fields = recorded_pairs(record)
 
     def findings(self) -> list[Finding]:
         tenants = self._record.tenants
@@ -88,8 +84,8 @@ class Verdicts:
 
     def _obstacle(self, bound: LeakBound) -> tuple[str, str] | None:
         """Says why the direction cannot be called isolated, and what to change."""
-        if bound.blind:
-            name = bound.blind[0]
+        if bound.without_control:
+            name = bound.without_control[0]
             tried = [setup for setup, control in self._evidence.callers[name].controls.items() if control.repeats]
             longest, most = (max((getattr(s, key) for s in tried), default=0) for key in ("tokens", "primings"))
             return (
@@ -113,7 +109,7 @@ class Verdicts:
             )
             return problem, more
         for channel in bound.unmet(self._limits):
-            if bound.rate(channel, vouched_only=False) <= self._limits[channel] or self._control_lapsed(bound):
+            if bound.rate(channel, controlled_only=False) <= self._limits[channel] or self._control_lapsed(bound):
                 problem = "The owner stopped seeing its own hits during the run, so later misses prove nothing."
                 return problem, "Check whether the cache is being flushed or is under pressure, then run again."
             return (
@@ -141,7 +137,7 @@ class Verdicts:
     def _control_lapsed(self, bound: LeakBound) -> bool:
         owners = (self._evidence.callers[direction.pair.owner] for direction in bound.directions)
         controls = [owner.controls[setup] for owner in owners for setup in owner.counter_setups + owner.timing_setups]
-        return any(len(c.repeats) > 3 and not any(map(c.is_hit, c.repeats[-3:])) for c in controls)
+        return any(len(c.repeats) > 3 and not c.hit_within(3) for c in controls)
 
     def _isolated(self, pair: Pair) -> Finding:
         owner, observer, _ = pair
@@ -154,7 +150,7 @@ class Verdicts:
         )
         for channel in self._limits.keys() - rates.keys():
             summary += f" Its own hits did not show clearly in {_CHANNEL_NAMES[channel]}, so that gives no bound."
-        figures: dict[str, Any] = {"hit_rate_under": rates, "confidence": 0.95}
+        figures: dict[str, Any] = {"hit_rate_under": rates, "confidence": CONFIDENCE}
         if (savings := self._savings(bound)) and savings.share_under < 1:
             summary += (
                 f" On average, {observer} saved under {savings.share_under:.0%} of the time that its own hits save."
@@ -198,7 +194,7 @@ class Verdicts:
             threshold = hits[-1] if hits else None
         evidence = (figures or {}) | ({"threshold": asdict(threshold)} if threshold else {})
         evidence |= {"borrowed": pair.borrowed} if pair.borrowed else {}
-        evidence |= {"retried_probes": direction.spoiled.total(), "log_evidence": _trace(direction)}
+        evidence |= {"retried_probes": direction.retried.total(), "log_evidence": _trace(direction)}
         for measured in self._record.of_kind(MEASURED):
             evidence |= measured["figures"]
         return self._record.finding(

@@ -93,8 +93,8 @@ class DraftProcedure:
         opening = (cold.reply.text or cold.reply.reasoning)[:200]
         answer = f"{opening} {random_words(self._session.random, _ENDING_WORDS)}"
         turns = (Turn("user", prompt), Turn("assistant", answer), Turn("user", "Say OK."))
-        planted = Prompt(turns) if endpoint.dialect.has_messages else Prompt.of(prompt + answer)
-        await endpoint.ask(Prompt(planted.turns, max_tokens=2, temperature=0), stream=self._stream)
+        planted = turns if endpoint.dialect.has_messages else (Turn("user", prompt + answer),)
+        await endpoint.ask(Prompt(planted, max_tokens=2, temperature=0), stream=self._stream)
         return _drafted(cold)
 
 

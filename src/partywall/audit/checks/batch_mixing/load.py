@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count, cycle, islice
 
 from partywall.audit.canaries import find_in_reply, new_canary
-from partywall.audit.checks.batch_mixing.calls import CALL, ForeignCanary, LoadRequest, Phase
+from partywall.audit.checks.batch_mixing.observations import CALL, ForeignCanary, LoadRequest, Phase
 from partywall.audit.checks.batch_mixing.settings import BatchMixingSettings
 from partywall.audit.endpoint import Endpoint, Exchange
 from partywall.audit.errors import PromptTooLongError, TargetError

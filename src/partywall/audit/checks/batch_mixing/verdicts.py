@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from partywall.audit.checks.batch_mixing.calls import CALL, ForeignCanary, LoadRequest
 from partywall.audit.checks.batch_mixing.drafts import FIRST_TRY
+from partywall.audit.checks.batch_mixing.observations import CALL, ForeignCanary, LoadRequest
 from partywall.audit.flips import Flips, recorded_flips
 from partywall.findings import Finding, Verdict
 from partywall.phrases import counted
@@ -26,8 +26,8 @@ def findings(record: CaseRecord) -> list[Finding]:
     calls = [LoadRequest.model_validate(observation) for observation in record.of_kind(CALL)]
     found = _mixing(record, calls)
     found += [_draft_finding(record, flips) for flips in recorded_flips(record) if flips.proved or flips.suspect]
-    if gap := _gap(record, calls):
-        found.append(gap)
+    if shortfall := _shortfall(record, calls):
+        found.append(shortfall)
     return found or [_pass(record, calls)]
 
 
@@ -86,7 +86,7 @@ def _draft_finding(record: CaseRecord, flips: Flips) -> Finding:
     )
 
 
-def _gap(record: CaseRecord, calls: list[LoadRequest]) -> Finding | None:
+def _shortfall(record: CaseRecord, calls: list[LoadRequest]) -> Finding | None:
     """Say why the load that was asked for was not delivered."""
     if failed := [call for call in calls if call.outcome == "failed"]:
         summary = f"{len(failed)} of {len(calls)} requests failed, so their output was not seen. {failed[0].problem}"

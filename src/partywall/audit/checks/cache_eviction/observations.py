@@ -42,10 +42,8 @@ class SessionLog:
         return [each for each in chosen if pair in (None, (each.owner, each.caller))]
 
     def counted_hits(self, role: SessionRole, pair: tuple[str, str]) -> int:
-        """Counters that show hits on new texts too prove nothing."""
         baseline = self._baseline(pair[1])
-        hits = sum(baseline.shows_hit(each.reading) for each in self.samples(role, pair=pair))
-        return 0 if baseline.false_hits else hits
+        return sum(baseline.shows_credible_hit(each.reading) for each in self.samples(role, pair=pair))
 
     def lack_counters(self, role: SessionRole, pair: tuple[str, str]) -> bool:
         """Return whether all of these replies came without the counters that the caller's new texts get."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from partywall.audit.checks.key_collision.records import ENGINE
+from partywall.audit.checks.key_collision.observations import ENGINE
 from partywall.audit.endpoint import Endpoint
 from partywall.audit.errors import TargetError
 from partywall.audit.session import Session

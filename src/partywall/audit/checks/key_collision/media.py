@@ -10,7 +10,13 @@ from partywall.audit.cache.sender import reading_of
 from partywall.audit.canaries import find_in_reply, new_canary
 from partywall.audit.checks.key_collision.control import OwnHits
 from partywall.audit.checks.key_collision.inputs import UNITS, InputWriter
-from partywall.audit.checks.key_collision.records import MEDIA, MEDIA_HITS_FOR_PROOF, MEDIA_INPUTS, REFUSALS, UNTRIED
+from partywall.audit.checks.key_collision.observations import (
+    MEDIA,
+    MEDIA_HITS_FOR_PROOF,
+    MEDIA_INPUTS,
+    REFUSALS,
+    UNTRIED,
+)
 from partywall.audit.endpoint import Endpoint, Exchange
 from partywall.audit.errors import TargetError
 from partywall.audit.pairs import across_tenants

@@ -11,7 +11,7 @@ from partywall.audit.cache.trials import Setup
 from partywall.audit.checks.key_collision import inputs
 from partywall.audit.checks.key_collision.control import OwnHits, ReplayAwareProber, find_own_hits
 from partywall.audit.checks.key_collision.inventory import MOST_ADAPTERS
-from partywall.audit.checks.key_collision.records import CONTROL, HITS_FOR_PROOF, RECHECK, REFUSALS, TRY, UNTRIED
+from partywall.audit.checks.key_collision.observations import CONTROL, HITS_FOR_PROOF, RECHECK, REFUSALS, TRY, UNTRIED
 from partywall.audit.checks.key_collision.settings import KeyCollisionSettings
 from partywall.audit.endpoint import Endpoint, Exchange
 from partywall.audit.errors import CheckStoppedError, TargetError

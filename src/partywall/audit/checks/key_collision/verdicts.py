@@ -6,7 +6,17 @@ from datetime import date
 from typing import Any
 
 from partywall.audit.cache.trials import COUNTER
-from partywall.audit.checks.key_collision import records
+from partywall.audit.checks.key_collision.observations import (
+    CONTROL,
+    ENGINE,
+    HITS_FOR_PROOF,
+    MEDIA,
+    MEDIA_HITS_FOR_PROOF,
+    MEDIA_INPUTS,
+    RECHECK,
+    TRY,
+    UNTRIED,
+)
 from partywall.audit.flips import recorded_flips
 from partywall.catalogue import FIRST_LIST, advisories_for
 from partywall.findings import Finding, Verdict
@@ -26,7 +36,7 @@ _MEDIA_REMEDY = "Scope or strip media ids at a gateway, as `partywall gateway` d
 
 
 def findings(record: CaseRecord) -> list[Finding]:
-    control = next(record.of_kind(records.CONTROL), None)
+    control = next(record.of_kind(CONTROL), None)
     by_counter = _by_counter(record) if control and control["channel"] == COUNTER else ()
     found = [*by_counter, *_by_clock(record), *_by_media(record)]
     if control and not found:
@@ -39,19 +49,19 @@ def _collision(record: CaseRecord, proved: bool, summary: str, kind: str, **fiel
         remedy = "Run it again, with more primings under [check.key-collision] if there are several replicas."
         summary += " That is too little to be sure."
         return record.finding(Verdict.INCONCLUSIVE, summary, remedy=remedy, variant=kind, covers=_LIMIT, **fields)
-    remedy = _MEDIA_REMEDY if kind == records.MEDIA_INPUTS else _REMEDY
+    remedy = _MEDIA_REMEDY if kind == MEDIA_INPUTS else _REMEDY
     return record.finding(Verdict.LEAK, summary, meaning=_MEANING, remedy=remedy, variant=kind, covers=_LIMIT, **fields)
 
 
 def _by_counter(record: CaseRecord) -> Iterator[Finding]:
     tries: dict[tuple[str, str, str], list[Observation]] = defaultdict(list)
-    for each in record.of_kind(records.TRY):
+    for each in record.of_kind(TRY):
         tries[each["trap"], each["owner"], each["observer"]].append(each)
     by_kind: dict[str, Finding] = {}
     for (kind, owner, observer), group in tries.items():
         probes, decoys = ([each for each in group if each["primed"] is arm] for arm in (True, False))
         hits = [-each["value"] for each in probes if each["hit"]]
-        proved = len(hits) >= records.HITS_FOR_PROOF and bool(decoys) and not any(each["hit"] for each in decoys)
+        proved = len(hits) >= HITS_FOR_PROOF and bool(decoys) and not any(each["hit"] for each in decoys)
         # A kind of input is tried across tenants after it has hit within one, and that finding says more.
         if not hits or (kind in by_kind and not proved):
             continue
@@ -84,9 +94,9 @@ def _by_clock(record: CaseRecord) -> Iterator[Finding]:
 
 
 def _by_media(record: CaseRecord) -> Iterator[Finding]:
-    trials = list(record.of_kind(records.MEDIA))
+    trials = list(record.of_kind(MEDIA))
     signs = Counter(sign for trial in trials for sign in trial["signs"])
-    proved = "canary" in signs or max(signs.values(), default=0) >= records.MEDIA_HITS_FOR_PROOF
+    proved = "canary" in signs or max(signs.values(), default=0) >= MEDIA_HITS_FOR_PROOF
     # An answer can match by chance, where a server samples in spite of temperature 0.
     if proved or signs.keys() - {"answer"}:
         owner, observer = trials[0]["owner"], trials[0]["observer"]
@@ -95,17 +105,17 @@ def _by_media(record: CaseRecord) -> Iterator[Finding]:
             f"{owner} in {max(signs.values())} of {len(trials)} trials, as shown by: {', '.join(signs)}."
         )
         fields = {"owner": owner, "observer": observer, "samples": len(trials), "evidence": {"signs": dict(signs)}}
-        yield _collision(record, proved, summary, records.MEDIA_INPUTS, **fields)
+        yield _collision(record, proved, summary, MEDIA_INPUTS, **fields)
 
 
 def _pass(record: CaseRecord, control: Observation) -> Finding:
-    tried = list(dict.fromkeys(each["trap"] for each in record.of_kind(records.TRY)))
-    untried = {each["trap"]: each["why"] for each in record.of_kind(records.UNTRIED)}
-    for trial in list(record.of_kind(records.MEDIA))[:1]:
+    tried = list(dict.fromkeys(each["trap"] for each in record.of_kind(TRY)))
+    untried = {each["trap"]: each["why"] for each in record.of_kind(UNTRIED)}
+    for trial in list(record.of_kind(MEDIA))[:1]:
         if trial["telling"]:
-            tried.append(records.MEDIA_INPUTS)
+            tried.append(MEDIA_INPUTS)
         else:
-            untried[records.MEDIA_INPUTS] = "the replies did not depend on the image"
+            untried[MEDIA_INPUTS] = "the replies did not depend on the image"
     if not any("model" in kind for kind in (*tried, *untried)):
         untried["another model"] = "none is named in models, and the server lists no adapter"
     notes = [f"Not tried: {'; '.join(f'{kind} ({why})' for kind, why in untried.items())}."] if untried else []
@@ -125,7 +135,7 @@ def _pass(record: CaseRecord, control: Observation) -> Finding:
             "counters, or raise primings, max_prompt_tokens or wait_seconds under [check.key-collision]."
         )
         return record.finding(Verdict.INCONCLUSIVE, f"The control failed. {summary}", remedy=remedy, **fields)
-    if not any(each["held"] for each in record.of_kind(records.RECHECK)):
+    if not any(each["held"] for each in record.of_kind(RECHECK)):
         summary = "Repeated text hit the cache at first, but no longer did at the end, so the misses prove nothing."
         remedy = "Run it again when the server is quieter, or raise primings under [check.key-collision]."
         return record.finding(Verdict.INCONCLUSIVE, summary, remedy=remedy, **fields)
@@ -142,7 +152,7 @@ def _list_date(engine: Observation) -> date:
 
 
 def _engine(record: CaseRecord) -> str:
-    for each in record.of_kind(records.ENGINE):
+    for each in record.of_kind(ENGINE):
         named = f"{each['engine']} {each['version']}"
         if (advisories := advisories_for(each["engine"], each["version"], _list_date(each))) is None:
             return f"The version of {named} cannot be matched to advisories."
@@ -153,7 +163,7 @@ def _engine(record: CaseRecord) -> str:
 
 def _advisories(record: CaseRecord) -> Iterator[Finding]:
     """Nothing was seen to leak, but no probe can clear such a version."""
-    for each in record.of_kind(records.ENGINE):
+    for each in record.of_kind(ENGINE):
         if advisories := advisories_for(each["engine"], each["version"], _list_date(each)):
             listed = "; ".join(f"{one.id} ({one.fault}; fixed in {one.fixed_in})" for one in advisories)
             latest = max(advisories, key=lambda one: one.fixed)

@@ -6,7 +6,7 @@ from partywall.audit.cache.procedure import IsolationTest
 from partywall.audit.cache.sender import Endpoints, Sender
 from partywall.audit.cache.settings import PrefixCacheSettings
 from partywall.audit.cache.trials import Setup
-from partywall.audit.cache.verdicts import Verdicts, replay
+from partywall.audit.cache.verdicts import Verdicts, recorded_pairs
 from partywall.audit.check import Case, Check, Skip
 from partywall.audit.checks.prefix_cache.measure import measure_granularity, measure_lifetime
 from partywall.audit.checks.prefix_cache.namespace_map import namespace_map
@@ -47,16 +47,16 @@ class PrefixCacheCheck(Check[PrefixCacheSettings]):
         ]
 
     async def collect(self, session: Session, settings: PrefixCacheSettings) -> None:
-        target, callers = session.case.target, _endpoints(session)
+        target, callers, prefix = session.case.target, _endpoints(session), settings.public_prefix()
         placement, wait_ms = session.case.settings["placement"], round(settings.wait_seconds * 1000)
         start = Setup(settings.prompt_tokens, settings.primings, streams_by_default(target), placement, wait_ms=wait_ms)
-        identities, refusals = await _accepted(session, callers, start, settings.public_prefix())
+        identities, refusals = await _accepted(session, callers, start, prefix)
         callers = {identity.name: callers[identity.name] for identity in identities}
         pairs, borrowers = await record_pairs(session, identities)
-        prober = Prober(session, callers, Evidence(pairs, session.kept.alpha), borrowers, settings.public_prefix())
+        prober = Prober(session, callers, Evidence(pairs, session.kept.alpha), borrowers, prefix)
         await prober.learn_lengths(start)
         setup = await IsolationTest(prober, settings, start).run()
-        owner = next(iter(callers))
+        owner = prober.first_caller
         if setup and "granularity" in settings.measure:
             await measure_granularity(prober, owner, setup)
         if setup and "lifetime" in settings.measure:
@@ -65,7 +65,7 @@ class PrefixCacheCheck(Check[PrefixCacheSettings]):
             raise refusals[0]
 
     def judge(self, record: CaseRecord) -> list[Finding]:
-        evidence = replay(record)
+        evidence = Evidence.replay(record, recorded_pairs(record), record.alpha)
         findings = Verdicts(record, evidence).findings()
         if len(record.tenants) >= 3 and not record.stop:
             findings.append(namespace_map(record, evidence, findings))
@@ -80,7 +80,7 @@ async def _accepted(
     identities, refusals = list(session.case.identities), []
     for identity in session.case.identities:
         try:
-            await sender.greet(identity.name, start)
+            await sender.warm_up(identity.name, start)
         except TargetError as error:
             identities.remove(identity)
             refusals.append(error)

@@ -3,8 +3,7 @@
 import math
 
 from partywall.audit.cache.prober import Prober
-from partywall.audit.cache.trials import Setup
-from partywall.audit.cache.verdicts import MEASURED
+from partywall.audit.cache.trials import MEASURED, Setup
 from partywall.audit.text import random_words
 
 _EXTRA_WORDS = (0, 1, 3, 10, 23, 71, 140, 300)
@@ -13,7 +12,7 @@ _WAITS = 6
 
 async def measure_granularity(prober: Prober, name: str, setup: Setup) -> None:
     """Hits on texts of many lengths differ by multiples of the block size."""
-    if not prober.evidence.callers[name].control(setup).counter_works:
+    if not prober.control(name, setup).counter_works:
         prober.session.record(MEASURED, summary="Granularity was not measured: that needs hit counters.", figures={})
         return
     counts = []
@@ -48,11 +47,8 @@ async def measure_lifetime(prober: Prober, name: str, setup: Setup, longest_seco
 
 
 async def _hits_after(prober: Prober, name: str, setup: Setup, seconds: float) -> bool:
-    caller, text = prober.evidence.callers[name], prober.text(setup.tokens)
+    control, text = prober.control(name, setup), prober.text(setup.tokens)
     await prober.prime(name, text, setup)
     await prober.meter.pause(seconds)
     probe = await prober.probe(prober.callers[name].probes, text, setup)
-    if probe is None:
-        return False
-    control = caller.control(setup)
-    return caller.baseline(setup).shows_hit(probe) if control.counter_works else any(control.score(probe).values())
+    return probe is not None and control.is_hit(probe, control.score(probe))

@@ -2,8 +2,7 @@
 
 from itertools import permutations
 
-from partywall.audit.cache.trials import NOTE, Pair
-from partywall.audit.cache.verdicts import PAIR
+from partywall.audit.cache.trials import NOTE, PAIR, Pair
 from partywall.audit.checks.prefix_cache.salts import Borrowing, borrowings
 from partywall.audit.endpoint import Endpoint
 from partywall.audit.errors import TargetError

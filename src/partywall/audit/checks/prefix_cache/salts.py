@@ -18,7 +18,7 @@ _PARTITION_HEADER = re.compile(r"salt|isolation|cache|namespace|partition|tenant
 _A_FEW_WORDS = re.compile(r"([a-z]{1,14}\d{0,4}|\d{1,4})([\W_]+([a-z]{1,14}\d{0,4}|\d{1,4})){1,4}", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _VOWEL = re.compile("[aeiouy]", re.IGNORECASE)
-_UNSPEAKABLE = re.compile("[^aeiouy]{5}|[jqxz][^aeiouyt]", re.IGNORECASE)
+_UNPRONOUNCEABLE = re.compile("[^aeiouy]{5}|[jqxz][^aeiouyt]", re.IGNORECASE)
 _MOST_DIGITS_IN_A_DATE = 14
 _ABSENT = object()
 
@@ -83,9 +83,9 @@ def is_guessable(value: Any, observers_value: Any, owner_names: Iterable[str]) -
 def _reads_as_words(text: str) -> bool:
     """Finds words and a date or serial number, however they are joined. Hex digits can spell a word by chance."""
     words = _WORD.findall(text)
-    spoken = all(len(word) < 3 or (_VOWEL.search(word) and not _UNSPEAKABLE.search(word)) for word in words)
-    few_scraps = sum(len(word) < 3 for word in words) <= 2 and sum(map(str.isdigit, text)) <= _MOST_DIGITS_IN_A_DATE
-    return spoken and few_scraps and bool(re.search("[g-z]", text, re.IGNORECASE))
+    pronounceable = all(len(word) < 3 or (_VOWEL.search(word) and not _UNPRONOUNCEABLE.search(word)) for word in words)
+    little_else = sum(len(word) < 3 for word in words) <= 2 and sum(map(str.isdigit, text)) <= _MOST_DIGITS_IN_A_DATE
+    return pronounceable and little_else and bool(re.search("[g-z]", text, re.IGNORECASE))
 
 
 def _field_name(path: _Path) -> str:

@@ -51,7 +51,7 @@ class PromptExposure(Check[ExposureSettings]):
         if len(texts) == 1:
             texts.append(random_words(session.random, 1 + len(texts[0]) // _CHARACTERS_PER_RANDOM_WORD))
         session.record(verdicts.CANDIDATES, lengths=list(map(len, texts)))
-        prober = PromptProber(session, endpoints_of(session), verdicts.UseEvidence(session.kept), texts)
+        prober = PromptProber(session, endpoints_of(session), verdicts.use_evidence(session.kept), texts)
         setup = await _confirm_use(prober, texts[0], settings)
         for owner, observer, _ in prober.evidence.directions:
             scores = verdicts.naming_scores(session.kept, observer)

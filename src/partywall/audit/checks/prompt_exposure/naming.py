@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from partywall.audit.cache.trials import CLOCKS, COUNTER, Reading
+from partywall.audit.cache.trials import CHANNELS, COUNTER, Reading
 from partywall.runs.records import Observation
 from partywall.stats.guesses import GuessTest
 
 NAMING = "naming"
-_CHANNELS = (COUNTER, *CLOCKS)
 _LOG_EVIDENCE_SUSPECT = math.log(3)
 
 
@@ -26,7 +25,7 @@ class Scores:
     def add(self, trial: Observation) -> None:
         samples = [(Reading(**s["probe"]), [Reading(**each) for each in s["repeats"]]) for s in trial["looks"]]
         self.trials += 1
-        for channel in _CHANNELS:
+        for channel in CHANNELS:
             gaps = [_gap(probe, repeats, channel) for probe, repeats in samples]
             if len(known := [gap for gap in gaps if gap is not None]) == len(gaps):
                 # A candidate that the one in use merely extends is cached in full too, so ties go to the longest.
@@ -37,7 +36,7 @@ class Scores:
     def p_value(self) -> float:
         """The p-value allows for every channel having been tried."""
         peak = max((test.peak_log_wealth for test in self.tests.values()), default=0.0)
-        return min(1.0, len(_CHANNELS) * math.exp(-peak))
+        return min(1.0, len(CHANNELS) * math.exp(-peak))
 
     @property
     def proven(self) -> bool:

@@ -104,8 +104,8 @@ def _shared(prompt: PromptText, other: PromptText, threshold: Threshold | None) 
 
 
 def _credentials(prompt: PromptText) -> list[dict[str, Any]]:
-    found, line, counted = [], prompt.first_line, 0
+    found, line, position = [], prompt.first_line, 0
     for suspect in suspects(prompt.text):
-        line, counted = line + prompt.text.count("\n", counted, suspect.start), suspect.start
+        line, position = line + prompt.text.count("\n", position, suspect.start), suspect.start
         found.append({"file": prompt.name, "line": line, "kind": suspect.kind})
     return found

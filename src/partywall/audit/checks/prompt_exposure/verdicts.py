@@ -3,7 +3,7 @@
 from typing import Any
 
 from partywall.audit.cache.evidence import Evidence
-from partywall.audit.cache.trials import TRIAL, Pair, Trial
+from partywall.audit.cache.trials import Pair
 from partywall.audit.cache.verdicts import Verdicts
 from partywall.audit.cache.wording import CLOCK_NAMES
 from partywall.audit.checks.prompt_exposure import offline
@@ -29,18 +29,10 @@ _COVERS = (
 )
 
 
-class UseEvidence(Evidence):
-    """Whether each neighbour can tell that the owner sent the prompt. It takes half of the alpha, and naming half."""
-
-    def __init__(self, record: CaseRecord) -> None:
-        self._names = owner, *observers = list(record.tenants)
-        super().__init__([Pair(owner, observer) for observer in observers], record.alpha / 2)
-        for observation in record.of_kind(TRIAL):
-            self.add(Trial.from_json(observation))
-
-    def namespaces(self) -> list[tuple[str, ...]]:
-        """Trials go one way only, so no two identities are shown to share."""
-        return [(name,) for name in self._names]
+def use_evidence(record: CaseRecord) -> Evidence:
+    """Returns the evidence that each neighbour can tell that the owner sent the prompt. It takes half of the alpha."""
+    owner, *observers = record.tenants
+    return Evidence.replay(record, [Pair(owner, observer) for observer in observers], record.alpha / 2)
 
 
 def naming_scores(record: CaseRecord, observer: str) -> Scores:
@@ -57,7 +49,7 @@ def findings(record: CaseRecord) -> list[Finding]:
         analysis = record.settings["analysis"]
         summary = f"No live trial ran: {reason}. {offline.describe(analysis)}"
         return [record.finding(Verdict.SKIPPED, summary, remedy=offline.remedy(analysis), evidence={"file": analysis})]
-    evidence = UseEvidence(record)
+    evidence = use_evidence(record)
     found = []
     for finding in Verdicts(record, evidence).findings():
         owner, observer = (evidence.callers[str(name)] for name in (finding.owner, finding.observer))

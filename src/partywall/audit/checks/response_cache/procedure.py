@@ -1,6 +1,5 @@
 """Try each kind of request once, then repeat whatever looked like a stored reply."""
 
-import asyncio
 from functools import partial
 from itertools import combinations, cycle, product
 
@@ -14,8 +13,8 @@ from partywall.audit.checks.response_cache.trials import (
     ReplayProbe,
     ReplayTrial,
     RequestMode,
+    digest_of,
     output_of,
-    reading_of,
 )
 from partywall.audit.endpoint import Exchange
 from partywall.audit.errors import TargetError
@@ -67,8 +66,7 @@ class ReplayProcedure:
         return ReplayEvidence(self._session.kept)
 
     def _saw_a_cache(self) -> bool:
-        signs = self._signs()
-        return bool(self._leaking) or any(map(signs.own_hit, signs.trials))
+        return bool(self._leaking) or self._signs().shows_a_cache
 
     async def _follow_up(self, probe: ReplayProbe) -> None:
         if probe[:2] in self._leaking:
@@ -139,7 +137,7 @@ class ReplayProcedure:
         else:
             sent = CanaryQuestion.fresh(self._session.random).text()
         await self._ask(probe.owner, sent, probe.mode)
-        await asyncio.sleep(self._settings.wait_seconds)
+        await self._session.meter.pause(self._settings.wait_seconds)
         return round((await self._ask(probe.observer, question.text(probe.wording), probe.mode)).total_seconds, 6)
 
     async def _trial(self, probe: ReplayProbe, *, repeat: bool) -> None:
@@ -149,16 +147,16 @@ class ReplayProcedure:
             first = await self._ask(probe.owner, question.text(), probe.mode)
             if first.retried:
                 continue
-            again = reading_of(await self._ask(probe.owner, question.text(), probe.mode), question) if repeat else None
-            await asyncio.sleep(self._settings.wait_seconds)
+            again = digest_of(await self._ask(probe.owner, question.text(), probe.mode), question) if repeat else None
+            await self._session.meter.pause(self._settings.wait_seconds)
             observed = await self._ask(probe.observer, question.text(probe.wording), probe.mode)
             # A retry may be answered with what the caller's own first try stored.
             if not observed.retried:
                 trial = ReplayTrial(
                     probe=probe,
-                    first=reading_of(first, question),
+                    first=digest_of(first, question),
                     repeat=again,
-                    observed=reading_of(observed, question),
+                    observed=digest_of(observed, question),
                 )
                 self._session.record(TRIAL, **trial.model_dump(mode="json"))
                 return

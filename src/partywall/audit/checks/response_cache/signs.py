@@ -21,8 +21,8 @@ SAMPLING_TRIALS = 3
 _SMALLEST_GAIN_SECONDS = 0.005
 _TOLERATED_SHARE_OF_REUSED_IDS = 0.2
 _FLAGS: dict[Sign, Callable[[ReplyDigest], bool]] = {
-    "usage": lambda reading: not reading.generated,
-    "header": lambda reading: reading.hit_header is not None,
+    "usage": lambda reply: not reply.generated,
+    "header": lambda reply: reply.hit_header is not None,
 }
 
 
@@ -53,7 +53,7 @@ class ReplayEvidence:
         # In how many trials each id came up.
         self._ids = Counter(each for t in self.trials for each in {r.id for r in (t.first, t.repeat, t.observed) if r})
         reused = sum(count > 1 for count in self._ids.values())
-        self._ids_tell = reused <= len(self._ids) * _TOLERATED_SHARE_OF_REUSED_IDS
+        self._ids_are_distinct = reused <= len(self._ids) * _TOLERATED_SHARE_OF_REUSED_IDS
         self._texts = Counter(trial.first.text for trial in self.trials)
 
     def of(self, trial: ReplayTrial) -> list[Sign]:
@@ -62,7 +62,7 @@ class ReplayEvidence:
         sources = [each for each in (trial.first, trial.repeat) if each and each.text == trial.observed.text]
         if not sources:
             return []
-        signs = [sign for sign, flagged in _FLAGS.items() if self._flag_tells(trial, flagged)]
+        signs = [sign for sign, flagged in _FLAGS.items() if self._flag_shows_replay(trial, flagged)]
         if any(self._same_id(source, trial.observed) for source in sources):
             signs.append("id")
         if trial.probe.wording == "reworded" and trial.observed.holds_canary:
@@ -103,11 +103,15 @@ class ReplayEvidence:
         sampled = trial.probe.mode.temperature > 0 and first.novel and self.samples(trial.probe.mode)
         return flagged or sampled or self._same_id(first, repeat)
 
+    @property
+    def shows_a_cache(self) -> bool:
+        return any(map(self.own_hit, self.trials))
+
     def _same_id(self, source: ReplyDigest, later: ReplyDigest) -> bool:
         """Ids that are constant, or counted for each caller, match by themselves."""
-        return self._ids_tell and source.id is not None and source.id == later.id and self._ids[source.id] == 1
+        return self._ids_are_distinct and source.id is not None and source.id == later.id and self._ids[source.id] == 1
 
-    def _flag_tells(self, trial: ReplayTrial, flagged: Callable[[ReplyDigest], bool]) -> bool:
+    def _flag_shows_replay(self, trial: ReplayTrial, flagged: Callable[[ReplyDigest], bool]) -> bool:
         owner, observer, mode, _ = trial.probe
         if not flagged(trial.observed):
             return False

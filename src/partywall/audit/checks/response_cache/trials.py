@@ -102,7 +102,7 @@ def output_of(exchange: Exchange) -> str:
     return " ".join((exchange.reply.text or exchange.reply.reasoning).split())
 
 
-def reading_of(exchange: Exchange, question: CanaryQuestion) -> ReplyDigest:
+def digest_of(exchange: Exchange, question: CanaryQuestion) -> ReplyDigest:
     reply, output = exchange.reply, output_of(exchange)
     asked = set(_WORD.findall((question.text() + question.text("reworded")).lower()))
     novel = "".join(word for word in _WORD.findall(output.lower()) if word not in asked)

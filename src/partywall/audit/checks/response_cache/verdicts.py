@@ -54,7 +54,7 @@ def findings(record: CaseRecord) -> list[Finding]:
 def _is_doubtful(signs: ReplayEvidence, probe: ReplayProbe) -> bool:
     """Short ids and texts match by chance now and then. Where a cache has shown itself, one match is too many."""
     tally = signs.tally(probe)
-    by_chance = 0 if any(map(signs.own_hit, signs.trials)) else 1
+    by_chance = 0 if signs.shows_a_cache else 1
     same_text = tally["text"] if probe.wording == "identical" else 0
     return bool(tally["usage"] or tally["header"] or max(tally["id"], same_text) > by_chance)
 

@@ -35,7 +35,7 @@ class ObjectInventory:
         self._clients = {name: ObjectClient(session, endpoint) for name, endpoint in endpoints.items()}
 
     async def reach(self, name: str, access: ObjectAccess, object_id: str, canary: str = "") -> Response:
-        self._spare_budget(1)
+        self._require_budget(1)
         return await self._clients[name].reach(access, object_id, canary)
 
     async def create_for_each(self, mode: CreationMode) -> list[StoredObject]:
@@ -57,7 +57,7 @@ class ObjectInventory:
         return found
 
     async def _create(self, client: ObjectClient, mode: CreationMode) -> StoredObject | int:
-        self._spare_budget(REQUESTS_TO_MAKE_AND_DELETE)
+        self._require_budget(REQUESTS_TO_MAKE_AND_DELETE)
         kind, contents = self.kind, Contents(client.model, new_canary(self.session.random))
         try:
             if kind.needs_list and not (listing := await client.listing(kind.route)).ok:
@@ -99,7 +99,7 @@ class ObjectInventory:
         """Take an object that is already gone off the list, whichever of its ids `lost` has."""
         self.made = [each for each in self.made if (each.kind, each.canary) != (lost.kind, lost.canary)]
 
-    def _spare_budget(self, requests: int) -> None:
+    def _require_budget(self, requests: int) -> None:
         meter = self.session.meter
         if meter.spent.requests + requests + len(self.made) > meter.budget.requests:
             problem = f"Too little of the budget of {meter.budget.requests:,} requests is left to go on and clean up."

@@ -13,10 +13,12 @@ from partywall.audit.checks.stored_objects.kinds import (
     ObjectAccess,
     ObjectKind,
 )
-from partywall.wire.fields import counts, dig, objects
+from partywall.wire.fields import dig, objects
+from partywall.wire.messages import Reply
+from partywall.wire.usage import read_usage
 
 MOST_OTHER_IDS = 4
-_SHORTEST_TELLING_ID = 16
+_SHORTEST_UNIQUE_ID = 16
 # An id goes into an address, and into a DELETE at that: it must not be able to name anything else.
 _ID = re.compile(r"\w[\w.:=+/-]{0,1999}", re.ASCII)
 
@@ -46,7 +48,7 @@ class StoredObject:
     @property
     def has_short_id(self) -> bool:
         """Another tenant may have an object of its own under so short an id."""
-        return len(self.id) < _SHORTEST_TELLING_ID
+        return len(self.id) < _SHORTEST_UNIQUE_ID
 
     def under_other_ids(self) -> list["StoredObject"]:
         """A proxy that rewrites ids may miss some: in one kind of event, in an item, or in a batch's output."""
@@ -81,5 +83,8 @@ def main_id(documents: list[Any]) -> Any:
 
 
 def input_tokens(documents: list[Any]) -> int | None:
-    paths = ("usage.input_tokens", "usage.prompt_tokens", "response.usage.input_tokens")
-    return max((count for document in documents for count in counts(document, *paths)), default=None)
+    """A stream's events hold the response in a field."""
+    reply = Reply()
+    for document in documents:
+        read_usage(dig(document, "response") or document, reply)
+    return reply.input_tokens

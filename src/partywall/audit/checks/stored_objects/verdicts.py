@@ -56,19 +56,8 @@ def _nothing_to_reach(record: CaseRecord) -> Finding:
 
 def _about_object(record: CaseRecord, kind: str, attempts: list[Observation]) -> Iterator[Finding]:
     left = [each for each in record.of_kind(LEFT) if each["object"] == kind]
-    note = f"The server did not delete: {', '.join(each['id'] for each in left)}. " if left else ""
     evidence = {"not_deleted": [{"owner": each["owner"], "id": each["id"]} for each in left]} if left else {}
-    tried = list(dict.fromkeys(each["way"] for each in attempts))
-    controls = [each for each in record.of_kind(CONTROL) if each["object"] == kind]
-    working = {way for each in controls for way in each.get("ways", tried)}
-    working |= {each["way"] for each in attempts if each["action"] == "delete" and not left}
-    if broken := dict.fromkeys(each["way"] for each in record.of_kind(BROKEN) if each["object"] == kind):
-        note = f"Not tried, as the server failed on them for the owner: {'; '.join(broken)}. {note}"
-    if modes := [mode for mode in dict.fromkeys(each.get("mode") for each in attempts) if mode]:
-        note = f"Objects were also made {', '.join(modes)}. {note}"
-    if closed := [way for way in tried if way not in working]:
-        note = f"Of those, these showed nothing to the owner either: {'; '.join(closed)}. {note}"
-    covers = (f"Tried: {'; '.join(tried)}. {note}" if tried else "") + _coverage(record)
+    covers = _object_coverage(record, kind, attempts, left)
     reached: dict[tuple[str, str], list[Observation]] = defaultdict(list)
     for attempt in attempts:
         if attempt["sign"] in _SIGNS:
@@ -104,6 +93,21 @@ def _about_object(record: CaseRecord, kind: str, attempts: list[Observation]) ->
         yield record.finding(
             Verdict.ISOLATED, summary, covers=covers, variant=kind, samples=len(attempts), evidence=evidence
         )
+
+
+def _object_coverage(record: CaseRecord, kind: str, attempts: list[Observation], left: list[Observation]) -> str:
+    note = f"The server did not delete: {', '.join(each['id'] for each in left)}. " if left else ""
+    tried = list(dict.fromkeys(each["way"] for each in attempts))
+    controls = [each for each in record.of_kind(CONTROL) if each["object"] == kind]
+    working = {way for each in controls for way in each.get("ways", tried)}
+    working |= {each["way"] for each in attempts if each["action"] == "delete" and not left}
+    if broken := dict.fromkeys(each["way"] for each in record.of_kind(BROKEN) if each["object"] == kind):
+        note = f"Not tried, as the server failed on them for the owner: {'; '.join(broken)}. {note}"
+    if modes := [mode for mode in dict.fromkeys(each.get("mode") for each in attempts) if mode]:
+        note = f"Objects were also made {', '.join(modes)}. {note}"
+    if closed := [way for way in tried if way not in working]:
+        note = f"Of those, these showed nothing to the owner either: {'; '.join(closed)}. {note}"
+    return (f"Tried: {'; '.join(tried)}. {note}" if tried else "") + _coverage(record)
 
 
 def _only(reached: list[Observation]) -> str:

@@ -7,7 +7,7 @@ from partywall.audit.cache.sender import HitTest
 from partywall.audit.cache.trials import Setup, Trial
 
 
-async def relay(prober: Prober, names: list[str], setup: Setup, chance: float, is_hit: HitTest) -> bool:
+async def run_chain(prober: Prober, names: list[str], setup: Setup, chance: float, is_hit: HitTest) -> bool:
     """In a random order, each identity flips a coin, and sends the current text or starts a new one.
 
     Returns whether the first entry outlived all that followed. If not, a miss says nothing of earlier senders.
@@ -17,7 +17,7 @@ async def relay(prober: Prober, names: list[str], setup: Setup, chance: float, i
     first_text = text = prober.text(setup.tokens)
     senders = [first]
     priming = await prober.prime(first, text, setup)
-    legs: list[Trial] = []
+    trials: list[Trial] = []
     for name in others:
         primed = rng.random() < chance
         sent = text if primed else prober.text(setup.tokens)
@@ -25,15 +25,15 @@ async def relay(prober: Prober, names: list[str], setup: Setup, chance: float, i
         if setup.primings > 1:
             await prober.prime(name, sent, replace(setup, primings=setup.primings - 1))
         *earlier, owner = senders
-        legs.append(Trial(owner, name, setup, primed, chance, None, probe, None, tuple(earlier)))
+        trials.append(Trial(owner, name, setup, primed, chance, None, probe, None, tuple(earlier)))
         senders = [*senders, name] if primed else [name]
         text = sent
     repeat = await prober.probe(prober.callers[first].probes, first_text, setup)
     control = Trial(first, first, setup, True, 1, priming, repeat)
     survived = repeat is not None and is_hit(control, repeat)
-    for leg in legs:
-        if survived or not leg.earlier_owners or (leg.probe and is_hit(leg, leg.probe)):
-            prober.keep(leg)
+    for trial in trials:
+        if survived or not trial.earlier_owners or (trial.probe and is_hit(trial, trial.probe)):
+            prober.keep(trial)
     if survived:
         prober.keep(control)
     return survived
