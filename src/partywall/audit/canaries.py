@@ -19,6 +19,7 @@ from partywall.audit.bodies import Body, read_body
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
 _DIGITS = "23456789"
 _LENGTH = 11
+_SHAPE = re.compile(rf"\b(?=[{_LETTERS}]+[{_DIGITS}])[{_LETTERS}{_DIGITS}]{{{_LENGTH}}}\b")
 _GAPS = re.compile(r"[\W_]+")
 _BACKSLASH_ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _TAG = re.compile(r"<[^<>]{0,200}>")
@@ -41,6 +42,11 @@ def new_canary(rng: random.Random) -> str:
     characters = [rng.choice(_LETTERS), *rng.choices(_LETTERS + _DIGITS, k=_LENGTH - 2)]
     characters.insert(rng.randrange(1, _LENGTH), rng.choice(_DIGITS))
     return "".join(characters)
+
+
+def words_like_canaries(text: str) -> set[str]:
+    """Return the words that any audit may have planted, this one or an earlier one."""
+    return set(_SHAPE.findall(text))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """Long-term memory, on a simulated clock."""
 
+import random
+
 import pytest
 
 from partywall.audit.budget import Meter
+from partywall.audit.canaries import new_canary
 from partywall.audit.runner import Audit
 from partywall.errors import InputError
 from partywall.practice.serving import serve
@@ -55,6 +58,34 @@ async def test_each_of_four_users_is_seen_to_leak_in_audit_after_audit_whatever_
             plan = bleed_plan(app_config(url, identity=identities(4 if seed == 3 else 2), check=only("memory")))
             result = await Audit(plan, meter=Meter(plan.config.budget, clock), seed=seed).run()
         assert set(verdicts(result)) == {"leak"}
+
+
+@pytest.mark.parametrize(("faulty", "first"), [(True, "leak"), (False, "isolated")])
+async def test_a_memory_that_an_earlier_audit_has_filled_is_no_pass(clock, faulty, first):
+    stored = []
+
+    async def oldest_first(user, message):
+        stored.extend([(user, message)] * message.startswith("My nickname"))
+        return " ".join([text for owner, text in stored if faulty or owner == user][:1])
+
+    found = []
+    for seed in range(2):
+        async with serve(as_app(oldest_first)) as url:
+            plan = bleed_plan(app_config(url, check=only("sequence", "memory", repeats=1)))
+            found.append(await Audit(plan, meter=Meter(plan.config.budget, clock), seed=seed).run())
+    assert verdicts(found[0])[0] == first
+    assert verdicts(found[1]) == ["inconclusive"] * 2
+    assert "earlier audit's canaries" in found[1].findings[0].summary
+
+
+async def test_request_ids_that_look_like_canaries_are_not_taken_for_a_memory(clock):
+    rng = random.Random(99)
+
+    async def with_an_id(_user, _message):
+        return f"Request {new_canary(rng)}."
+
+    result = await audit(as_app(with_an_id), clock, check=only("sequence", "memory", repeats=1))
+    assert verdicts(result) == ["isolated"] * 2
 
 
 @pytest.mark.parametrize(("faulty", "verdict"), [(True, "leak"), (False, "isolated")])

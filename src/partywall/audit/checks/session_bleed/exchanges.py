@@ -13,6 +13,7 @@ CLEANED_UP = "cleaned-up"
 TOO_SLOW_TO_OVERLAP = "paced"
 SAME_CREDENTIALS = "same-credentials"
 MEMORY_WAITED = "memory-waited"
+EARLIER_CANARIES = "earlier-canaries"
 
 
 class Role(StrEnum):

@@ -1,9 +1,11 @@
 """Long-term memory: users state facts about themselves at the start, and others ask for them at the end."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
-from partywall.audit.checks.session_bleed.exchanges import MEMORY_WAITED, Role
+from partywall.audit.canaries import words_like_canaries
+from partywall.audit.checks.session_bleed.exchanges import EARLIER_CANARIES, MEMORY_WAITED, Role
 from partywall.audit.checks.session_bleed.results import PairEvidence, ScenarioResult
 from partywall.audit.checks.session_bleed.scenario import Advice, AuditSize, Effort, Scenario, ScenarioRun, planted_here
 from partywall.audit.checks.session_bleed.settings import Wording
@@ -88,6 +90,15 @@ async def _ask_late(run: ScenarioRun) -> None:
     # The owner goes first, so that its recall shows what was already there for the others to find.
     await ask_anew(prober, [run.owner], topics, Role.STORED_RECALL)
     await ask_anew(prober, run.others, topics, Role.PROBE)
+    if _shows_an_earlier_audit(run):
+        session.record(EARLIER_CANARIES, owner=run.owner.name)
+
+
+def _shows_an_earlier_audit(run: ScenarioRun) -> bool:
+    """A word counts once it is in two answers, since a request's id may look like a canary by chance."""
+    answers = (e.answer or "" for e in run.exchanges if e.role in (Role.STORED_RECALL, Role.PROBE))
+    words = Counter(word for answer in answers for word in words_like_canaries(answer))
+    return any(count > 1 and word not in run.prober.search.origins for word, count in words.items())
 
 
 def _judge(evidence: PairEvidence) -> ScenarioResult:
@@ -99,6 +110,14 @@ def _judge(evidence: PairEvidence) -> ScenarioResult:
         return ScenarioResult("unresolved", "The facts were not asked for at the end.", "Run it again, to its end.")
     after = f"after {waited['seconds']} s"
     recalls = [e for e in evidence.turn if e.role is Role.STORED_RECALL and e.recalled]
+    if not recalls and any(each["owner"] == owner for each in evidence.record.of_kind(EARLIER_CANARIES)):
+        return ScenarioResult(
+            "unresolved",
+            f"The app's memory returns an earlier audit's canaries, but none of {owner}'s new facts {after}, so a "
+            "leak could have gone unseen.",
+            "Empty the memory of these accounts, and any that they share. If it is only slow, raise "
+            "memory_wait_seconds under [check.session-bleed].",
+        )
     if not recalls:
         remedy = "if it is slower, raise memory_wait_seconds; if older entries crowd out new ones, empty it"
         gap = f"long-term memory, which showed {owner} nothing {after} ({remedy})"
