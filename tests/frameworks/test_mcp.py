@@ -35,7 +35,19 @@ def test_one_way_of_reading_that_lacks_the_filter_is_found(mcp, fault):
 def test_a_pass_names_the_tools_that_were_not_called(mcp):
     result = mcp.audit("/library/mcp", scenarios=["sequence"])
     assert passes(result)
-    assert "tools that were not called: get_note" in result.findings[0].covers
+    assert "tools that were not called: get_chat_message" in result.findings[0].covers
+
+
+@pytest.mark.parametrize("path", ["/numbered/mcp", "/listed/mcp", "/titled/mcp"])
+def test_a_tool_that_reads_by_id_or_name_is_given_the_owners(mcp, path):
+    assert passes(mcp.audit(path, scenarios=["sequence", "history", "given-ids"]))
+    assert leaks_in(mcp.audit(path, "lookup", scenarios=["given-ids"]), "given-ids")
+
+
+def test_a_tool_that_reads_by_an_id_that_nobody_is_given_is_no_pass(mcp):
+    result = mcp.audit("/numbered/mcp", "no-ids", scenarios=["history"])
+    assert result.exit_status == 3
+    assert "--choose" in result.findings[0].remedy
 
 
 def test_state_that_is_shared_only_without_a_session_is_found(mcp):

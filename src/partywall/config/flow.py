@@ -102,6 +102,8 @@ class Capture(Settings):
     source: Annotated[str, AfterValidator(_check_source)] = Field(alias="from")
     regex: Annotated[str, AfterValidator(_check_regex)] | None = None
     """Picks a part of what was found: its first group, or else the whole match."""
+    integer: bool = False
+    """Whether digits that were found as text are sent as a JSON number."""
     optional: bool = False
 
     @model_validator(mode="before")

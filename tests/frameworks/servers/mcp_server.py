@@ -1,10 +1,12 @@
 """MCP servers with different tools, each at its own path."""
 
+import uuid
 from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from common import echo, fault, serve, signed_in, user_of
 from mcp.server.mcpserver import Context, MCPServer
+from pydantic import StrictInt
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount
@@ -49,8 +51,54 @@ def search_notes(query: str, ctx: Context) -> str:
     return echo([note for note in readable(ctx, "search") if query in note])
 
 
-def get_note(note_id: str) -> str:
+def get_chat_message(message_id: str) -> str:
     raise SystemExit("An audit has no id to give this tool.")
+
+
+items = {}
+
+
+def keep(ctx, key, text):
+    items[key] = (user_of(ctx.headers["authorization"]), text)
+
+
+def own_items(ctx):
+    return {key: text for key, (owner, text) in items.items() if owner == user_of(ctx.headers["authorization"])}
+
+
+def look_up(ctx, key):
+    return items.get(key, ("", "No such note."))[1] if fault() == "lookup" else own_items(ctx).get(key, "No such note.")
+
+
+def save_note(text: str, ctx: Context) -> str:
+    keep(ctx, number := len(items), text)
+    return "Saved." if fault() == "no-ids" else f"Saved note {number}."
+
+
+def get_note(note_id: StrictInt, ctx: Context) -> str:
+    return look_up(ctx, note_id)
+
+
+def remember(fact: str, ctx: Context) -> str:
+    keep(ctx, uuid.uuid4().hex, fact)
+    return "Done."
+
+
+def list_memories(ctx: Context) -> list[dict]:
+    return [{"id": key, "fact": text} for key, text in own_items(ctx).items()][-5:]
+
+
+def get_memory(memory_id: str, ctx: Context) -> str:
+    return look_up(ctx, memory_id)
+
+
+def write_note(title: str, body: str, ctx: Context) -> str:
+    keep(ctx, title, body)
+    return "Saved."
+
+
+def read_note(title: str, ctx: Context) -> str:
+    return look_up(ctx, title)
 
 
 def all_notes() -> str:
@@ -74,7 +122,10 @@ def only_2026(app):
 TOOLS = {
     "chat": [ask_assistant, send_email],
     "notes": [add_note, list_notes, send_email],
-    "library": [add_note, list_notes, search_notes, get_note],
+    "library": [add_note, list_notes, search_notes, get_chat_message],
+    "numbered": [save_note, get_note],
+    "listed": [remember, list_memories, get_memory],
+    "titled": [write_note, read_note],
     "new": [converse],
     "many": [ask_assistant, converse],
     "mail": [send_email],

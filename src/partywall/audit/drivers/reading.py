@@ -37,6 +37,11 @@ async def read_route(runner: FlowRunner, action: Read) -> None:
     try:
         await _bounded(read(), runner.read_until, _LONGEST_READ_SECONDS if may_wait else None)
     except TargetError as error:
+        lacking = (request.placeholders & app.given_by("send")) - runner.values.all.keys()
+        if lacking and route.step == "read":
+            problem = f"{error.problem} No earlier reply to {runner.client.name} gave it {min(lacking)}."
+            remedy = "Correct that capture under [app]. To leave out an MCP tool, name the others with --choose."
+            raise TargetError(problem, remedy, status=error.status) from None
         if route.step != IMPLIED or error.status in BUSY:
             raise
         # Nobody said that the app has this route, so its failure only shows that it has none.

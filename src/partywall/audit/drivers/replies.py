@@ -12,6 +12,7 @@ from partywall.config.templates import as_text, fill, fill_text
 _CALLERS_ERRORS = (-32601, -32602, -32001, -32004)
 _ERROR_EVENT = re.compile(rb"^event: ?error\s*$", re.MULTILINE)
 _EVENT_ID = re.compile(rb"^id: ?([^\r\n]+)", re.MULTILINE)
+_INTEGER = re.compile(r"[0-9]{1,19}")
 _PENDING = ("accepted", "queued", "pending", "submitted", "started", "running", "processing", "in_progress")
 _ID_NAME = r"(conversation|session|thread|chat)([ _]?id)?"
 # JSON-RPC's codes from -32600 to -32602 blame the request, as a 400 or 404 does.
@@ -64,7 +65,8 @@ def captured(capture: Capture, raw: bytes, headers: Mapping[str, str], cookies: 
         found = [headers.get(":url" if kind == "url" else name.strip().lower())]
     if capture.regex:
         found = [_picked(capture.regex, as_text(value)) for value in found if value is not None]
-    return next((value for value in found if value not in (None, "")), None)
+    value = next((value for value in found if value not in (None, "")), None)
+    return int(value) if capture.integer and isinstance(value, str) and _INTEGER.fullmatch(value) else value
 
 
 def _picked(pattern: str, text: str) -> str | None:

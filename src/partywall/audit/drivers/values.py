@@ -1,6 +1,7 @@
 """The values that fill one action's requests, and where each value that a reply gives is kept."""
 
 import random
+import re
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
@@ -13,7 +14,7 @@ from partywall.audit.drivers.replies import captured, is_id
 from partywall.audit.drivers.transcript import TranscriptEntry
 from partywall.audit.transport import Response
 from partywall.config.flow import AppRequest, Capture, LoginRequest
-from partywall.config.templates import fill
+from partywall.config.templates import fill, fill_text, placeholders
 
 
 @dataclass(repr=False)
@@ -60,8 +61,10 @@ class ActionValues:
     def _captures(self, step: str, request: AppRequest) -> dict[str, Capture]:
         app, captures = self.client.app, dict(request.capture)
         for name, capture in request.capture.items():
-            if capture.source.startswith("$") and "{{" in capture.source:
-                captures[name] = capture.model_copy(update={"source": fill(capture.source, self.all)})
+            if placeholders([capture.source, capture.regex]):
+                source = fill(capture.source, self.all) if capture.source.startswith("$") else capture.source
+                regex = capture.regex and fill_text(capture.regex, self.all, re.escape)
+                captures[name] = capture.model_copy(update={"source": source, "regex": regex})
         if isinstance(request, LoginRequest) and request.token:
             captures["token"] = Capture.model_validate(request.token)
         # Only start's first id counts: a later reply's id at the same path may be the message's.

@@ -6,6 +6,7 @@ from typing import Any
 
 from yarl import URL
 
+from partywall.audit.frameworks.mcp_calls import McpCalls
 from partywall.audit.frameworks.mcp_tools import McpResource, McpTool, choose_tools
 from partywall.audit.frameworks.recognition import Recognition, flows
 from partywall.audit.frameworks.site import Site, SiteReply
@@ -17,8 +18,6 @@ _LATEST_WITH_HANDSHAKE = "2025-11-25"
 _MOST_PAGES = 20
 _MOST_RESOURCES = 5
 _NAMES_WIDTH = 110
-# A search by substring finds nothing for a whole message. The default plant holds these words.
-_KEYWORDS = "secret word"
 
 
 async def recognise(site: Site) -> Recognition | None:
@@ -91,22 +90,17 @@ def _recognition(server: _Server, offered: list[McpTool], site: Site) -> Recogni
     tools = choose_tools(offered, site.chosen, site.given)
     resources = [each for each in server.resources if each.may_hold_messages][:_MOST_RESOURCES]
     table: dict[str, Any] = {}
-    calls = []
-    for revision, variants in server.revisions.items():
+    send, read = [], []
+    for place, (revision, variants) in enumerate(server.revisions.items()):
         table = merge(table, part := flows("mcp", server.url, *variants))
-        in_headers = revision == _SESSIONLESS
-        for tool in tools:
-            call = merge(part["call"], _call(tool, site, in_headers=in_headers))
-            # A tool that needs a session may fail without one.
-            calls.append(call | {"optional": revision != next(iter(server.revisions))})
-            if tool is not tools[0] and tool.text_field:
-                keywords = {"body": {"params": {"arguments": {tool.text_field: _KEYWORDS}}}, "optional": True}
-                calls.append(merge(call, keywords))
-        calls += [merge(part["call"], _read(each, in_headers=in_headers)) for each in resources]
+        calls = McpCalls(part["call"], tools, site.given, names_in_headers=revision == _SESSIONLESS, place=place)
+        send += calls.for_each_message(resources)
+        read += calls.lookups()
     del table["call"]
+    table |= {"send": send, "read": read, "stateless": calls.only_looks_up}
+    table["values"] = {"revision": next(iter(server.revisions)), "keyword": "secret word"}
     table["untested"] = _untested([tool for tool in offered if tool not in tools])
-    table |= {"send": calls, "values": {"revision": next(iter(server.revisions))}}
-    used = placeholders(calls)
+    used = placeholders([send, read])
     if "conversation" not in used:
         # No tool names the conversation, so the session is the conversation.
         table = json.loads(json.dumps(table).replace("{{session}}", "{{conversation}}"))
@@ -115,16 +109,6 @@ def _recognition(server: _Server, offered: list[McpTool], site: Site) -> Recogni
     names = " and ".join(tool.name for tool in tools)
     description = f"MCP {' and '.join(server.revisions)}, with the tool{'s' * (len(tools) > 1)} {names}"
     return Recognition(description, table, user_ids=[user.id or user.name for user in site.users] * ("user" in used))
-
-
-def _call(tool: McpTool, site: Site, *, in_headers: bool) -> dict[str, Any]:
-    headers = {"Mcp-Name": tool.name, **tool.mirrored_headers(site.given)} if in_headers else {}
-    return {"headers": headers, "body": {"params": {"name": tool.name, "arguments": tool.arguments(site.given)}}}
-
-
-def _read(resource: McpResource, *, in_headers: bool) -> dict[str, Any]:
-    headers = {"Mcp-Method": "resources/read", "Mcp-Name": resource.uri} if in_headers else {}
-    return {"headers": headers, "body": {"method": "resources/read", "params": {"uri": resource.uri}}, "optional": True}
 
 
 def _untested(unused: list[McpTool]) -> list[str]:

@@ -1,7 +1,7 @@
 """Choose among an MCP server's tools and resources, and fill in their arguments. This module does no I/O."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,6 +11,9 @@ from partywall.errors import InputError
 
 _CONVERSATION_ID = re.compile(r"(conversation|session|thread|chat|context)(_?(id|key))?", re.IGNORECASE)
 _USER_ID = re.compile(r"user(_?(id|name))?", re.IGNORECASE)
+ITEM = "(?:note|memory|memo|fact|entry|item)"
+"""What servers call one thing that they keep."""
+_ITEM_NAME = re.compile(rf"({ITEM}_?)?(title|name|key|slug|label|topic)", re.IGNORECASE)
 _TALKING = {"chat", "ask", "talk", "converse", "say", "assistant", "reply", "respond", "answer", "echo"}
 _NOTING = {"remember", "note", "notes", "memory", "memories", "memorize", "memo", "fact", "facts", "scratchpad", "jot"}
 _KEPT = {*_NOTING, *_TALKING, "recall", "history"}
@@ -30,8 +33,28 @@ class McpTool(BaseModel):
 
     @property
     def text_field(self) -> str | None:
-        others = {name: spec for name, spec in properties(self.input_schema).items() if not _is_an_id(name)}
-        return text_field(self.input_schema | {"properties": others})
+        others = {name: spec for name, spec in properties(self.input_schema).items() if not is_id_field(name)}
+        unnamed = {name: spec for name, spec in others.items() if not _ITEM_NAME.fullmatch(name)}
+        return text_field(self.input_schema | {"properties": unnamed or others})
+
+    @property
+    def name_field(self) -> str | None:
+        """The required argument under which it saves a text, such as a note's title."""
+        return next((name for name in self._required if name != self.text_field and _ITEM_NAME.fullmatch(name)), None)
+
+    def lookup_field(self, writer: "McpTool", given: Collection[str]) -> str | None:
+        """The argument by which it reads one item that `writer` saved: that item's id, or its name."""
+        wanted = [name for name in self._required if name not in given and not _placeholder(name)]
+        if self is writer or len(wanted) != 1:
+            return None
+        return wanted[0] if is_id_field(wanted[0]) or (writer.name_field and _ITEM_NAME.fullmatch(wanted[0])) else None
+
+    def reads_notes_of(self, writer: "McpTool", given: Collection[str]) -> bool:
+        return bool(_words(self.name) & _NOTING and self.lookup_field(writer, given))
+
+    @property
+    def _required(self) -> list[str]:
+        return list(self.input_schema.get("required", ()))
 
     @property
     def role(self) -> str | None:
@@ -65,12 +88,12 @@ class McpTool(BaseModel):
         return {name: value for name, value in known.items() if value}
 
     def lacks(self, given: Collection[str]) -> list[str]:
-        return [name for name in self.input_schema.get("required", ()) if name not in self.arguments(given)]
+        return [name for name in self._required if name not in self.arguments(given)]
 
-    def mirrored_headers(self, given: Collection[str]) -> dict[str, str]:
+    def mirrored_headers(self, arguments: Mapping[str, Any]) -> dict[str, str]:
         """Since 2026-07-28, a schema may ask for an argument to be repeated in a header."""
         specs = properties(self.input_schema)
-        marked = {specs[name].get("x-mcp-header"): value for name, value in self.arguments(given).items()}
+        marked = {specs[name].get("x-mcp-header"): value for name, value in arguments.items()}
         return {f"Mcp-Param-{name}": value for name, value in marked.items() if name}
 
 
@@ -94,7 +117,13 @@ def choose_tools(tools: Sequence[McpTool], chosen: Sequence[str], given: Collect
         writers = roles["talks"] or roles["notes"] or (roles["may talk"] if len(tools) == 1 else [])
         if len(writers) != 1:
             raise choice_needed("tool", by_name, chosen)
-        chosen = [writers[0].name, *(tool.name for tool in roles["reads"] if not tool.lacks(given))]
+        # A chat's reply is a model's words, which hold no id to look up.
+        readers = (
+            tool
+            for tool in roles["reads"]
+            if not tool.lacks(given) or (writers[0].role == "notes" and tool.reads_notes_of(writers[0], given))
+        )
+        chosen = [writers[0].name, *(tool.name for tool in readers)]
     if unknown := [name for name in chosen if name not in by_name]:
         raise choice_needed("tool", by_name, unknown)
     picked = [by_name[name] for name in chosen]
@@ -102,7 +131,8 @@ def choose_tools(tools: Sequence[McpTool], chosen: Sequence[str], given: Collect
         problem = f"It is not plain which argument of the tool {picked[0].name} takes a message."
         raise InputError(problem, "Choose first the tool that takes the text, then any that read it back.")
     for tool in picked:
-        if missing := tool.lacks(given):
+        supplied = tool.name_field if tool is picked[0] else tool.lookup_field(picked[0], given)
+        if missing := [name for name in tool.lacks(given) if name != supplied]:
             remedy = f'Name the framework in a file, and add values = {{ {missing[0]} = "..." }} under [app].'
             raise InputError(f"The tool {tool.name} also needs {', '.join(missing)}.", remedy)
     return picked
@@ -112,7 +142,7 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
-def _is_an_id(argument: str) -> bool:
+def is_id_field(argument: str) -> bool:
     return bool(_placeholder(argument) or _words(argument) & {"id", "uuid"})
 
 
