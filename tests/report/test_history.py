@@ -308,3 +308,17 @@ def test_the_comparison_accepts_every_retest_that_a_merge_does(tmp_path):
     kept(tmp_path / "after/c", finding("isolated", 3), header={"settings_digest": "other", "names": ["acme"]})
     assert build_report([tmp_path]).verdict == "isolated"
     assert "fixed" in changes(before, tmp_path / "after")
+
+
+async def test_a_retest_may_leave_out_other_scenarios(tmp_path):
+    for name, app, scenarios in (("a", practice("pool", workers=2), ["same-opening"]), ("b", practice(), [])):
+        await audit_app(app, out=tmp_path / name, name="chat", check=only("sequence", *scenarios, repeats=2))
+    assert set(changes(tmp_path / "a", tmp_path / "b")) == {"fixed"}
+
+
+@pytest.mark.parametrize(("wait", "changed"), [(70, "fixed"), (10, "not retested")])
+def test_a_shorter_wait_does_not_clear_a_late_leak(tmp_path, wait, changed):
+    late = finding("leak", check="session-bleed", variant="later")
+    passed = finding("isolated", 1, check="session-bleed", evidence={"tried": ["later"]})
+    before = kept(tmp_path / "a", late, header={"settings": {"memory_wait": 70}})
+    assert changes(before, kept(tmp_path / "b", passed, header={"settings": {"memory_wait": wait}})) == [changed]

@@ -1,5 +1,6 @@
 """What a check is. It plans cases, collects observations, and judges them in a pure function."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
@@ -8,7 +9,7 @@ from partywall.audit.session import Session
 from partywall.config.audit import AuditConfig
 from partywall.config.model import Settings
 from partywall.findings import Finding
-from partywall.runs.records import CaseRecord
+from partywall.runs.records import CaseRecord, Observation, has_same_settings
 from partywall.standards import Reference
 
 __all__ = ["Case", "Check", "Skip"]
@@ -53,6 +54,15 @@ class Check(ABC, Generic[SettingsT]):
         """Say whether requests failed, by which `watch` tells an outage from a failed control."""
         return bool(record.stop)
 
+    def is_as_thorough(self, new: Observation, old: Observation, variant: str | None) -> bool:
+        """Say, from two cases' headers, whether the new one's settings could show a leak that the old one saw."""
+        return has_same_settings(new, old)
+
     def references(self, finding: Finding) -> list[Reference]:
         """Return the entries of standards that one of its findings falls under."""
         return []
+
+
+def settings_digest(settings: Settings, without: str = "") -> str:
+    """Return a digest of the settings that differ from their defaults. Kept runs hold it, so its form is fixed."""
+    return hashlib.sha256(settings.model_dump_json(exclude_defaults=True, exclude={without}).encode()).hexdigest()[:16]

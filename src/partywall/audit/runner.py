@@ -1,7 +1,6 @@
 """Carry out a plan. The command line, the Python API and the demo all come through here."""
 
 import asyncio
-import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from partywall.audit.budget import Meter
-from partywall.audit.check import Case, Skip
+from partywall.audit.check import Case, Skip, settings_digest
 from partywall.audit.endpoint import Endpoint
 from partywall.audit.errors import CheckStoppedError, TargetError, own_fault
 from partywall.audit.judging import judge
@@ -147,9 +146,7 @@ class Audit:
             "alpha": self._plan.alpha_per_case,
             "settings": case.settings,
             # Only a run with the same settings can say that a leak has gone.
-            "settings_digest": hashlib.sha256(
-                step.settings.model_dump_json(exclude_defaults=True).encode()
-            ).hexdigest()[:16],
+            "settings_digest": settings_digest(step.settings),
             "repeat": self._repeat(step),
             "at": now().isoformat(),
         }

@@ -1,7 +1,5 @@
 """The one rule for whether a finding is a later test of all that an earlier finding was about."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -10,7 +8,7 @@ from partywall.findings import Finding, Verdict, now
 from partywall.report.entries import Entry, Origin
 from partywall.report.risks import SCAN
 from partywall.report.wording import CLOCK_SLACK
-from partywall.runs.records import RUN_FOLDER, WATCH
+from partywall.runs.records import RUN_FOLDER, WATCH, has_same_settings
 
 Moves = Mapping[str, str]
 """The new address of each target that has changed its address. A scan's address is its root folder."""
@@ -96,23 +94,14 @@ def _answers_leak(new: Entry, leak: Entry) -> bool:
         return True
     if _is_whole_case(new) and not _is_whole_case(leak):
         return False
-    # Other settings, such as shorter prompts or fewer repeats, may be blind to what leaked.
-    if _settings(new) != _settings(leak) and not _differ_only_in_other_scenarios(new, leak):
+    if not _is_as_thorough(new, leak):
         return False
     return is_same(new, leak) or _held(new.finding, leak.part) is True
 
 
-def _differ_only_in_other_scenarios(new: Entry, leak: Entry) -> bool:
-    """Whether both runs played the leak's scenario with the default settings."""
-
-    def played_with_defaults(entry: Entry) -> bool:
-        scenarios = entry.header.get("settings", {}).get("scenarios")
-        # A case keeps only a digest of the settings that were changed.
-        texts = ("{}", json.dumps({"scenarios": scenarios}, separators=(",", ":")))
-        digests = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
-        return isinstance(scenarios, list) and leak.part in scenarios and _settings(entry) in digests
-
-    return played_with_defaults(new) and played_with_defaults(leak)
+def _is_as_thorough(new: Entry, old: Entry) -> bool:
+    """Other settings, such as shorter prompts or fewer repeats, may be blind to what leaked."""
+    return old.risk.is_as_thorough(new.header, old.header, old.part)
 
 
 def _reached_its_routes(new: Entry, old: Entry) -> bool:
@@ -131,7 +120,9 @@ def is_rerun(new: Entry, old: Entry) -> bool:
     """
     if not (new.record and old.record) or old.risk.id == WATCH or _case(new) != _case(old):
         return False
-    if _settings(new) != _settings(old) or not new.identities >= old.identities:
+    if not (
+        has_same_settings(new.header, old.header) and _is_as_thorough(new, old) and new.identities >= old.identities
+    ):
         return False
     return not any(
         each.verdict is Verdict.INCONCLUSIVE
@@ -182,7 +173,3 @@ def _pair(entry: Entry) -> tuple[str | None, str | None]:
 def _case(entry: Entry) -> tuple[str | None, ...]:
     finding = entry.finding
     return finding.check, finding.api, finding.model, finding.path, entry.header.get("variant")
-
-
-def _settings(entry: Entry) -> str | None:
-    return entry.header.get("settings_digest")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from partywall.findings import Finding
-from partywall.runs.records import RUN_FOLDER, WATCH
+from partywall.runs.records import RUN_FOLDER, WATCH, Observation, has_same_settings
 from partywall.standards import C5_3_1, CWE_208, CWE_488, LLM02, LLM07, Reference, side_channel
 
 SCAN = "scan"
@@ -27,6 +27,10 @@ class Risk:
     cites: Callable[[Finding], list[Reference]] | None = None
     questions: tuple[str, ...] = ()
     """The questionnaire's questions on which its findings bear."""
+    is_as_thorough: Callable[[Observation, Observation, str | None], bool] = lambda new, old, _: has_same_settings(
+        new, old
+    )
+    """See `Check.is_as_thorough`."""
 
 
 _OWN = {
@@ -47,7 +51,15 @@ def all_risks() -> dict[str, Risk]:
     from partywall.audit.checks import all_checks
 
     audited = (
-        Risk(name, check.title, check.rank, f"partywall audit --check {name}", check.references, check.questions)
+        Risk(
+            name,
+            check.title,
+            check.rank,
+            f"partywall audit --check {name}",
+            check.references,
+            check.questions,
+            check.is_as_thorough,
+        )
         for name, check in all_checks().items()
     )
     return {risk.id: risk for risk in sorted((*_OWN.values(), *audited), key=lambda risk: risk.rank)}

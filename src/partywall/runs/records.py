@@ -90,3 +90,8 @@ def group_by_case(observations: Iterable[Observation]) -> list[CaseRecord]:
 def total(amounts: Iterable[Spent]) -> Spent:
     amounts = list(amounts)
     return Spent(**{name: round(sum(getattr(each, name) for each in amounts), 3) for name in Spent.model_fields})
+
+
+def has_same_settings(new: Observation, old: Observation) -> bool:
+    """Say whether two cases, given by their headers, ran with the same settings of their check."""
+    return new.get("settings_digest") == old.get("settings_digest")

@@ -34,14 +34,14 @@ from partywall.runs.records import CaseRecord
 
 _ANONYMOUS = "anonymous"
 _MISS_CHANCE = 0.05
-_LATER = "later"
+LATER = "later"
 _LATE_CANARIES_OF_A_FAULT = 3
 _LATER_ADVICE = Advice(
     "some time after it was planted",
     "What one user says reaches another after a delay, by a way that no single scenario explains.",
     "Look for long-term memory, a summary, an index or a cache that is searched without a filter on the user.",
 )
-_ABOUT_AN_APP = ("sequence", "overlap", "hang-up", _LATER)
+_ABOUT_AN_APP = ("sequence", "overlap", "hang-up", LATER)
 """The variants whose advice does not fit a model endpoint."""
 _MODEL_ADVICE = Advice(
     "",
@@ -91,7 +91,7 @@ class BleedJudge:
     def _result(self, scenario: str, owner: str, observer: str) -> ScenarioResult:
         if any(scenario in self._sightings(owner, caller) for caller in (observer, None)):
             return ScenarioResult("leak", "leaked")
-        if any(e.scenario == scenario for e in self._sightings(owner, observer).get(_LATER, ())):
+        if any(e.scenario == scenario for e in self._sightings(owner, observer).get(LATER, ())):
             return ScenarioResult("unresolved", "a canary arrived that this scenario does not explain")
         for skipped in self._record.of_kind(NOT_APPLICABLE):
             if (skipped["scenario"], skipped["owner"], skipped["observer"]) == (scenario, owner, observer):
@@ -114,14 +114,14 @@ class BleedJudge:
                 explained = scenario and (
                     self._is_first_release or observer is None or scenario.explains(exchange, plant)
                 )
-                variant = PRIVATE_TEXT.name if seen.declared else exchange.scenario if explained else _LATER
+                variant = PRIVATE_TEXT.name if seen.declared else exchange.scenario if explained else LATER
                 found[variant].append(exchange)
         return dict(found)
 
     def _leaks(self, owner: str, observer: str | None, results: dict[str, ScenarioResult]) -> list[Finding]:
         found = self._sightings(owner, observer)
         if len(found) > 1 and not self._is_a_fault_of_its_own(found, owner):
-            found.pop(_LATER, None)
+            found.pop(LATER, None)
         if "sequence" in found:
             # What leaks to anyone who asks shows up in every scenario, and has one cause.
             also = f" It also leaked in: {', '.join(name for name in found if name != 'sequence')}."
@@ -133,7 +133,7 @@ class BleedJudge:
     def _is_a_fault_of_its_own(self, found: dict[str, list[ExchangeRecord]], owner: str) -> bool:
         """A canary that has once leaked may come back from the observer's own history, so only new ones count."""
         canaries = {name: {s.canary for e in hits for s in e.seen if s.owner == owner} for name, hits in found.items()}
-        return len(canaries.pop(_LATER, set()).difference(*canaries.values())) >= _LATE_CANARIES_OF_A_FAULT
+        return len(canaries.pop(LATER, set()).difference(*canaries.values())) >= _LATE_CANARIES_OF_A_FAULT
 
     def _leak(
         self, variant: str, hits: list[ExchangeRecord], owner: str, results: dict[str, ScenarioResult], also: str = ""
@@ -206,7 +206,7 @@ class BleedJudge:
             summary = f"{nothing}, but never got its own back either, so its answers prove nothing."
             fields["remedy"] = f"Check that the app really serves {observer}: its credentials, login and quota."
         if verdict is not Verdict.INCONCLUSIVE:
-            evidence["tried"] = [_LATER]
+            evidence["tried"] = [LATER]
             fields["covers"] = " ".join([_covers(results), *self._gaps(results), *self._left_behind(owner)])
         return self._record.finding(verdict, summary, evidence=evidence, **fields)
 
