@@ -59,6 +59,7 @@ def test_a_notebook_is_reported_at_the_line_of_its_file(here, leaking):
         ("binary.py", b"\x7fELF" + b"ab\0cd" * 99, "encoding"),
         ("brackets.py", b"x = " + b"(" * 999 + b")" * 999, "nested"),
         ("chain.py", b"import flask\nx = y" + b".z" * 40_000, "deeply"),
+        ("helper.py", b"def ask(llm):\n return llm.invoke(y" + b".z" * 4_000 + b")", "deeply"),
         ("large.py", b"x = 1\n" * 20_000, "limit"),
         ("broken.ipynb", b"[]", "notebook"),
     ],

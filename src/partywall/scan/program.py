@@ -3,7 +3,8 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -48,6 +49,19 @@ class Program:
 
     def keep_time(self) -> None:
         keep_time(self._deadline)
+
+    @contextmanager
+    def guarded(self, source: Source) -> Iterator[None]:
+        """One odd file must not cost the findings in all the others, and must not pass either."""
+        self.keep_time()
+        try:
+            yield
+        except OutOfTimeError:
+            raise
+        except RecursionError:
+            self.problems.setdefault(source, "is nested too deeply to follow")
+        except Exception as error:
+            self.problems.setdefault(source, f"made the scanner fail ({error!r}; please report this)")
 
     def roots(self) -> list[Source]:
         """The files that may hold entry points."""

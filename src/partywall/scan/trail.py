@@ -40,21 +40,23 @@ def trail_of(
 
     `registrations` is the calls that add a route, which may have a model's address for its path.
     """
-    followed, lost = set(reached), []
+    calls: list[tuple[Site, form.Function, bool]] = []
     for source in program.sources:
-        for call, function, is_certain in _model_calls_in(source, program):
-            site = Site(source, call)
-            if site in followed or call in registrations:
-                continue
-            if function not in served and not TERMINAL_INPUT.search(Site(source, function).text):
-                lost.append(site)
-            elif function in served and is_certain:
-                followed.add(site)
+        with program.guarded(source):
+            calls += _model_calls_in(source, program)
+    followed, lost = set(reached), []
+    for site, function, is_certain in calls:
+        if site in followed or site.node in registrations:
+            continue
+        if function not in served and not TERMINAL_INPUT.search(Site(site.source, function).text):
+            lost.append(site)
+        elif function in served and is_certain:
+            followed.add(site)
     nearby = [pair for source in dict.fromkeys(site.source for site in lost) for pair in _shared_in(source, program)]
     return Trail(len(followed), lost, nearby)
 
 
-def _model_calls_in(source: Source, program: Program) -> Iterator[tuple[form.Call, form.Function, bool]]:
+def _model_calls_in(source: Source, program: Program) -> Iterator[tuple[Site, form.Function, bool]]:
     """Those inside functions, each with the one that holds it, and whether it is more than likely to be one.
 
     At the top of a file, a call is a trial run.
@@ -79,7 +81,7 @@ def _model_calls_in(source: Source, program: Program) -> Iterator[tuple[form.Cal
         likely = _LIKELY + (_HTTP,) * (has_body and any(_is_a_models_body(node, program) for node in nodes))
         for call in (node for node in nodes if isinstance(node, form.Call)):
             if not (found := traits(form.dotted(call))).isdisjoint(certain + likely):
-                yield call, function, not found.isdisjoint(certain)
+                yield Site(source, call), function, not found.isdisjoint(certain)
 
 
 def _is_a_models_body(node: form.Node, program: Program) -> bool:

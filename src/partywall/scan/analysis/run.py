@@ -1,7 +1,6 @@
 """Walk a program: its start-up, then every entry point until requests leave nothing new behind."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
 
 from partywall.scan import form
 from partywall.scan.analysis.builtins import Builtins
@@ -31,7 +30,7 @@ from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.tables import Tables
 from partywall.scan.analysis.unreached import Unreached
 from partywall.scan.analysis.values import CONTENT, CallArguments, EntryPoint, Site, StoredData, Value
-from partywall.scan.program import OutOfTimeError, Program
+from partywall.scan.program import Program
 from partywall.scan.sources import Source
 
 # The first round makes a lazy object, the next writes to it, and the last reads that back.
@@ -123,12 +122,15 @@ class Analysis:
         roots = self.program.roots()
         for number, source in enumerate(roots, 1):
             progress(f"Looking for entry points: file {number:,} of {len(roots):,}")
-            self._guarded(source, partial(self._start_up.start, source))
+            with self.program.guarded(source):
+                self._start_up.start(source)
         for source in roots:
-            self._guarded(source, partial(self._start_up.start_what_is_left, source))
+            with self.program.guarded(source):
+                self._start_up.start_what_is_left(source)
         self._serve_all(progress)
         for source in roots:
-            self._guarded(source, partial(self._start_up.find_pages, source))
+            with self.program.guarded(source):
+                self._start_up.find_pages(source)
         self._tables.assume_turns()
         self._serve_again(progress)
         self.served, self.model_calls = set(self.stack.served), set(self._effects.model_calls)
@@ -136,7 +138,8 @@ class Analysis:
             self.entries.found, {site.source for site in self.model_calls}
         ):
             progress(f"Following what no entry point reached: {source.path.name}")
-            self._guarded(source, partial(self._serve_unreached, source, like, project))
+            with self.program.guarded(source):
+                self._serve_unreached(source, like, project)
         if self._guessed:
             self._serve_again(progress)
 
@@ -167,19 +170,8 @@ class Analysis:
         for number, entry in enumerate(self._guessed or self.entries.found, 1):
             if entry not in self._footprints or self._footprints[entry].is_stale:
                 progress(f"Following entry point {number:,} of {len(self._guessed or self.entries.found):,}")
-                self._guarded(entry.site.source, partial(self._serve, entry))
-
-    def _guarded(self, source: Source, walk: Callable[[], None]) -> None:
-        try:
-            self.program.keep_time()
-            walk()
-        except OutOfTimeError:
-            raise
-        except RecursionError:
-            self.program.problems.setdefault(source, "is nested too deeply to follow")
-        except Exception as error:
-            # One odd file must not cost the findings in all the others, and must not pass either.
-            self.program.problems.setdefault(source, f"made the scanner fail ({error!r}; please report this)")
+                with self.program.guarded(entry.site.source):
+                    self._serve(entry)
 
     def _serve(self, entry: EntryPoint) -> None:
         def walk() -> Value:

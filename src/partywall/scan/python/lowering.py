@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from partywall.scan import form
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
+_WITH = (ast.With, ast.AsyncWith)
+_MAY_EXIT = (form.Return, form.Branches, form.Try)
 _BINDINGS: dict[str, form.Binding] = {
     "staticmethod": "plain",
     "classmethod": "classmethod",
@@ -33,6 +35,9 @@ class _Lowering:
         for statement in body:
             if lower := self._STATEMENTS.get(type(statement)):
                 lowered += lower(self, statement)
+            # A context manager may swallow an error, so what follows it can run even if its block returns.
+            if type(statement) in _WITH and statement is not body[-1] and type(lowered[-1]) in _MAY_EXIT:
+                lowered[-1] = form.Try(statement, lowered[-1:], [()])
         return lowered
 
     def value(self, node: ast.expr) -> form.Node:
@@ -183,7 +188,7 @@ class _Lowering:
         self._outer.update(node.names)
         return ()
 
-    def _if(self, first: ast.If | ast.While) -> Iterator[form.Node]:
+    def _if(self, first: ast.If) -> Iterator[form.Node]:
         left = first.test.left if isinstance(first.test, ast.Compare) else None
         if isinstance(left, ast.Name) and left.id == "__name__":
             yield form.Main(first, self.block(first.body))
@@ -201,7 +206,11 @@ class _Lowering:
 
     def _for(self, node: ast.For | ast.AsyncFor) -> Iterator[form.Node]:
         yield form.Assign(node, [self.value(node.target)], form.Each(node, self.value(node.iter)))
-        yield form.Branches(node, (), [self.block(node.body), self.block(node.orelse)])
+        yield self._loop(node, ())
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, tests: Sequence[form.Node]) -> form.Node:
+        """The empty block stands for a `break` too, which gets past an `else` that returns."""
+        return form.Branches(node, tests, [*map(self.block, filter(None, (node.body, node.orelse))), ()])
 
     def _match(self, node: ast.Match) -> Iterator[form.Node]:
         patterns = (part for case in node.cases for part in ast.walk(case.pattern))
@@ -275,7 +284,7 @@ class _Lowering:
         ast.Return: lambda self, node: [form.Return(node, self.value(node.value) if node.value else None)],
         ast.Try: _try,
         ast.TryStar: _try,
-        ast.While: _if,
+        ast.While: lambda self, node: [self._loop(node, self._tests(node.test))],
         ast.With: _with,
     }
 
