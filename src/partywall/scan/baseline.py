@@ -6,7 +6,7 @@ from pathlib import Path
 
 from partywall.errors import InputError
 from partywall.findings import Finding
-from partywall.textfiles import read_text
+from partywall.textfiles import read_text, write_whole
 
 FORMAT = 1
 _MAX_BYTES = 20_000_000
@@ -35,9 +35,7 @@ def write_baseline(path: Path, findings: Sequence[Finding]) -> None:
         {"fingerprint": item.fingerprint, "check": item.check, "path": item.path, "object": item.evidence["object"]}
         for item in findings
     ]
-    draft = path.with_name(f".{path.name}.tmp")
     try:
-        draft.write_text(json.dumps({"format": FORMAT, "findings": rows}, indent=2) + "\n", encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, json.dumps({"format": FORMAT, "findings": rows}, indent=2).encode() + b"\n")
     except OSError as error:
         raise InputError(f"Cannot write the baseline {path}: {error.strerror}.", "Give another path.") from None

@@ -10,7 +10,7 @@ from partywall.config.scan import Rows, ScanSettings
 from partywall.runs.coverage import Coverage, from_root
 from partywall.scan.describe import shown_path
 from partywall.scan.discovery import discover, repository_root
-from partywall.scan.rules import CONFIDENCES
+from partywall.scan.rules import confidences_down_to
 
 
 def coverage_of(paths: Sequence[Path], settings: ScanSettings) -> Coverage:
@@ -28,7 +28,7 @@ def coverage_of(paths: Sequence[Path], settings: ScanSettings) -> Coverage:
         named=list(map(located, paths)),
         files=list(map(located, discovered.files)),
         left_out=list(map(located, (*discovered.left_out, *discovered.unreadable))),
-        confidences=list(CONFIDENCES[: CONFIDENCES.index(settings.min_confidence) + 1]),
+        confidences=confidences_down_to(settings.min_confidence),
         rules=hashlib.sha256(rows.encode()).hexdigest()[:16],
         started=time.time(),
     )

@@ -11,12 +11,12 @@ from typing import get_args
 from partywall.findings import Finding, Location, Verdict
 from partywall.scan.analysis.footprints import Audience, Exposure
 from partywall.scan.analysis.rows import ASSUMED_TABLE, MISSING
-from partywall.scan.analysis.values import EntryPoint, Site
+from partywall.scan.analysis.values import EntryPoint
 from partywall.scan.discovery import repository_root
 from partywall.scan.language import Language
 from partywall.scan.program import Program
 from partywall.scan.rules import CONFIDENCES, RESET_AT_START, judge
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 _MAX_SOURCE_CHARS = 200
 _AUDIENCES = get_args(Audience)

@@ -267,6 +267,16 @@ class Module(Node):
     """The variables that it exports, or None in a language where all of them are."""
 
 
+def unknown(span: Span) -> Node:
+    return Operation(span, "test", ())
+
+
+def last_of(nodes: Sequence[Node]) -> Node:
+    """A node that evaluates them all, and has the value of the last."""
+    *earlier, last = nodes
+    return Operation(last.span, "either", [Operation(last.span, "test", earlier), last]) if earlier else last
+
+
 def dotted(node: Node | None) -> str:
     """How an expression is spelt, without its arguments: `client.chats.create`."""
     parts = []

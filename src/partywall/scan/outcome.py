@@ -7,9 +7,9 @@ from pathlib import Path
 from partywall.config.scan import ScanSettings
 from partywall.findings import Finding, Verdict
 from partywall.phrases import counted
-from partywall.scan.analysis.values import EntryPoint, Site
+from partywall.scan.analysis.values import EntryPoint
 from partywall.scan.describe import shown_path
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 from partywall.scan.suppressions import Suppression
 from partywall.scan.trail import Trail
 

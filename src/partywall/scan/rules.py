@@ -1,11 +1,11 @@
-"""The rules, and how sure each exposure makes us."""
+"""The rules, and the rule and confidence that an exposure gets."""
 
 from dataclasses import dataclass, replace
 
 from partywall.config.scan import Confidence
 from partywall.scan.analysis.footprints import Exposure
 from partywall.scan.analysis.rows import ASSUMED_TABLE, MISSING, TABLE
-from partywall.scan.analysis.values import Cause, Data, EntryPoint, Place
+from partywall.scan.analysis.values import Cause, Data, EntryPoint, Place, has_turns
 from partywall.scan.knowledge.words import is_content, is_conversational, suggests_history
 
 CONFIDENCES: tuple[Confidence, ...] = ("high", "medium", "low")
@@ -95,6 +95,10 @@ _BY_CAUSE = {
 }
 
 
+def confidences_down_to(lowest: Confidence) -> list[Confidence]:
+    return list(CONFIDENCES[: CONFIDENCES.index(lowest) + 1])
+
+
 def judge(exposure: Exposure, entry: EntryPoint) -> tuple[Rule, Confidence]:
     write = exposure.stored.write
     if exposure.audience == "broadcast":
@@ -130,7 +134,7 @@ def _is_documents(exposure: Exposure) -> bool:
     write = exposure.stored.write
     if write.place.library and write.place.library.keeps != "anything":
         return write.place.library.keeps == "documents"
-    return Data.UPLOAD in write.data and write.data.isdisjoint((Data.TURN, Data.REPLY))
+    return Data.UPLOAD in write.data and not has_turns(write.data)
 
 
 def _grade_documents(exposure: Exposure) -> Confidence:
@@ -150,9 +154,7 @@ def _grade_history(exposure: Exposure, entry: EntryPoint) -> Confidence:
     if not to_model and entry.is_administrative:
         return "low"
     if place.cause is Cause.LISTING:
-        return (
-            "medium" if exposure.audience != "helper" and not write.data.isdisjoint((Data.TURN, Data.REPLY)) else "low"
-        )
+        return "medium" if exposure.audience != "helper" and has_turns(write.data) else "low"
     if place.library and place.library.keeps != "anything":
         return "high"
     # A fallback is named after its id. What is filed under a user's id, turn by turn, needs no other name.

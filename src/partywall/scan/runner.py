@@ -13,7 +13,6 @@ from partywall.config.scan import ScanSettings
 from partywall.findings import Finding, Result, Spent
 from partywall.scan import outcome
 from partywall.scan.analysis.run import Analysis
-from partywall.scan.analysis.values import Site
 from partywall.scan.baseline import read_baseline, write_baseline
 from partywall.scan.describe import describe
 from partywall.scan.discovery import Discovered, discover
@@ -21,8 +20,8 @@ from partywall.scan.knowledge import Knowledge
 from partywall.scan.language import Language
 from partywall.scan.languages import LANGUAGES
 from partywall.scan.program import OutOfTimeError, Program, keep_time
-from partywall.scan.rules import CONFIDENCES
-from partywall.scan.sources import Source, UnreadableError
+from partywall.scan.rules import confidences_down_to
+from partywall.scan.sources import Site, Source, UnreadableError
 from partywall.scan.suppressions import Suppression, suppressions_in
 from partywall.scan.trail import trail_of
 
@@ -44,7 +43,7 @@ def scan(
     with _room_for_syntax_trees():
         work.follow()
         described = [pair for analysis in work.analyses for pair in describe(analysis.exposures(), analysis.program)]
-        wanted = CONFIDENCES[: CONFIDENCES.index(settings.min_confidence) + 1]
+        wanted = confidences_down_to(settings.min_confidence)
         shown = [(site, finding) for site, finding in described if finding.confidence in wanted]
         leaks, suppressed = _apply_comments(shown, work.comments)
         if new_baseline and work.is_complete:

@@ -1,9 +1,12 @@
-"""A file of code. Nothing in it is ever run."""
+"""A file of code, and a site in it. Nothing in it is ever run."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
+
+from partywall.scan import form
 
 # Code that reads the terminal has one user.
 TERMINAL_INPUT = re.compile(r"(?<![\w.])input\(")
@@ -30,7 +33,7 @@ class Source:
     def reads_the_terminal(self) -> bool:
         return "input(" in self.text and bool(TERMINAL_INPUT.search(self.text))
 
-    @property
+    @cached_property
     def has_one_user(self) -> bool:
         """Whether it runs in a browser or a terminal, where what looks like a handler serves nobody else."""
         return False
@@ -47,6 +50,24 @@ class Source:
 
     def line_in_file(self, line: int) -> int:
         return self.cells[line - 1][1] if self.cells else line
+
+
+class Site(NamedTuple):
+    source: Source
+    node: form.Node
+
+    @property
+    def line(self) -> int:
+        return self.node.span.lineno
+
+    @property
+    def position(self) -> tuple[str, int, int]:
+        """Sorts sites in the same way in every run."""
+        return self.source.path.as_posix(), self.line, self.node.span.col_offset
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.source.lines[self.line - 1 : self.node.span.end_lineno])
 
 
 def over_the_limit(limit: int) -> str:

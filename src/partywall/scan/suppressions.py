@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from partywall.config.model import did_you_mean
 from partywall.scan import form
-from partywall.scan.analysis.values import Site
 from partywall.scan.language import Language
 from partywall.scan.rules import RULES
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 _MARKER = re.compile(r"(?:#|//|/\*)\s*partywall\s*:\s*ignore\b", re.IGNORECASE)
 _FORM = re.compile(r"\s*\[([^\]]*)\][\s:\-\u2013\u2014]*(.*)")

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from partywall.scan import form
-from partywall.scan.analysis.values import Site
 from partywall.scan.program import Program
-from partywall.scan.sources import TERMINAL_INPUT, Source
+from partywall.scan.sources import TERMINAL_INPUT, Site, Source
 
 _CALLED = re.compile(r"\b([\w.]++)\(")
 _MODEL_CALLS = ("model_calls", "direct_model_calls")

@@ -1,9 +1,12 @@
 """A language's own functions and methods. Its calls.toml says which operation each of them is."""
 
+from dataclasses import dataclass
+
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.inputs import Inputs
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine
 from partywall.scan.analysis.values import (
     CALLABLES,
@@ -12,25 +15,23 @@ from partywall.scan.analysis.values import (
     LIST,
     SESSION,
     UNKNOWN,
-    CallArguments,
     Data,
     Ref,
-    Site,
     StoredData,
     Value,
     tainted,
     union,
     value_of,
 )
+from partywall.scan.sources import Site
 
 _WITH_A_CALLBACK = ("map", "filter", "find", "test", "reduce")
 
 
+@dataclass
 class Builtins(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, containers: Containers, inputs: Inputs) -> None:
-        super().__init__(interpreter)
-        self._containers = containers
-        self._inputs = inputs
+    _containers: Containers
+    _inputs: Inputs
 
     def function(self, operation: str, arguments: CallArguments, site: Site) -> Value | None:
         """The result of one of the operations under [functions], or None if nothing special is known of this call."""
@@ -106,7 +107,7 @@ class Builtins(AnalysisPart):
     def _next_job(self, jobs: Value) -> Value:
         """Whoever takes a job off a queue works for the caller who left it there."""
         own = frozenset(taint.data if type(taint) is StoredData else taint for taint in self._heap.flatten([jobs]))
-        return Value(tuple(ref for ref in jobs.refs if ref.obj.kind in CALLABLES), own)
+        return Value(jobs.only(*CALLABLES).refs, own)
 
     def _with_callback(self, ref: Ref, operation: str, arguments: CallArguments, site: Site) -> Value:
         holder, containers = Value((ref,)), self._containers

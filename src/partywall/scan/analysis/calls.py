@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import MAPPINGS, Containers
 from partywall.scan.analysis.files import Files
 from partywall.scan.analysis.functions import Functions
-from partywall.scan.analysis.heap import Heap
 from partywall.scan.analysis.imports import Imports
 from partywall.scan.analysis.inference import Inference, is_abstract
 from partywall.scan.analysis.inputs import Inputs
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine, field_of
 from partywall.scan.analysis.libraries import Libraries
 from partywall.scan.analysis.stores import LibraryStores
@@ -22,7 +23,6 @@ from partywall.scan.analysis.values import (
     CLASS,
     CONSTANT,
     CONTAINERS,
-    CONTENT,
     DICT,
     FOREIGN,
     FUNCTION,
@@ -34,27 +34,22 @@ from partywall.scan.analysis.values import (
     SCOPE,
     SESSION,
     UNKNOWN,
-    CallArguments,
     Data,
     Obj,
     Ref,
-    Site,
-    StoredData,
-    Taints,
     Value,
     function_in,
+    has_content,
     is_record,
     union,
 )
-from partywall.scan.knowledge import Knowledge
+from partywall.scan.sources import Site
 
 _SETTABLE = (CLASS, FUNCTION, SCOPE, *MAPPINGS)
 
 
 @dataclass
-class Calls:
-    _heap: Heap
-    _knowledge: Knowledge
+class Calls(AnalysisPart):
     _builtins: Builtins
     _classes: Classes
     _containers: Containers
@@ -161,7 +156,7 @@ class Calls:
             return None
         if not targets and (not self._inference.is_defined(name) or not all(map(self._is_unknown, receiver.refs))):
             return None
-        if not _has_words(self._heap.flatten([*arguments.all(), Value((), receiver.taints)])):
+        if not has_content(self._heap.flatten([*arguments.all(), Value((), receiver.taints)])):
             return None
         methods = self._inference.namesakes(name, site, targets[0].owner if targets else None)
         if not methods:
@@ -222,7 +217,3 @@ def _has_method(container: Obj, name: str) -> bool:
     """A session may hold anything under the name, and an object literal a function."""
     held = container.slots.get(name)
     return held is not None and (container.kind is SESSION or held.may_be(*CALLABLES))
-
-
-def _has_words(taints: Taints) -> bool:
-    return any((taint.data if isinstance(taint, StoredData) else taint) in CONTENT for taint in taints)

@@ -1,10 +1,12 @@
 """The project's own classes: their instances and their methods."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.containers import Containers
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.keys import field_of
 from partywall.scan.analysis.values import (
     BASE,
@@ -18,26 +20,38 @@ from partywall.scan.analysis.values import (
     OPAQUE,
     SCOPE,
     UNKNOWN,
-    CallArguments,
-    ClassInfo,
     Data,
     Obj,
     Ref,
-    Site,
     Value,
     is_record,
     tainted,
     union,
     value_of,
 )
+from partywall.scan.sources import Site
 
 _BUILT_IN_BASES = {"list": LIST, "dict": DICT, "defaultdict": DICT}
 
 
+@dataclass(slots=True)
+class ClassInfo:
+    node: form.Class
+    scope: Obj
+    lineage: list[Obj]
+    """The class, and then the project's classes that it inherits from."""
+    foreign_bases: list[Obj]
+    fields: list[str]
+    """For a dataclass or a model: the attributes that each instance gets its own copy of."""
+    cache: Site | None = None
+
+
+@dataclass
 class Classes(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, containers: Containers) -> None:
-        super().__init__(interpreter)
-        self._containers = containers
+    _containers: Containers
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.instantiated: dict[form.Node, Value] = {}
         """The first instance that start-up made of each class."""
         self.on_shared_instance: Callable[[Obj], None] = lambda instance: None

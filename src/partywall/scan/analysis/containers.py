@@ -1,9 +1,11 @@
 """Lists, tuples, dicts and sessions: their items, and the functions and methods that work on them."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from partywall.scan import form
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.arguments import CallArguments
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import SlotKey, combine, common_id, field_of, input_named, keys_for
 from partywall.scan.analysis.stack import CallStack
 from partywall.scan.analysis.values import (
@@ -24,30 +26,29 @@ from partywall.scan.analysis.values import (
     SESSION,
     TUPLE,
     UNKNOWN,
-    CallArguments,
     Data,
     Fallback,
     Obj,
     Ref,
-    Site,
     Slot,
     StoredData,
     Value,
     constant,
+    has_turns,
     tainted,
     union,
     value_of,
 )
 from partywall.scan.knowledge.words import is_conversational, names_a_caller, names_a_model, names_an_id, role_of
+from partywall.scan.sources import Site
 
 MAPPINGS = (DICT, SESSION, OPAQUE, NAME, INSTANCE)
 _MAX_COPY_DEPTH = 5
 
 
+@dataclass
 class Containers(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, stack: CallStack) -> None:
-        super().__init__(interpreter)
-        self._stack = stack
+    _stack: CallStack
 
     def new_tuple(self, items: Sequence[Value], site: Site) -> Value:
         result = self._heap.new(TUPLE, site)
@@ -96,9 +97,7 @@ class Containers(AnalysisPart):
             for key, value in obj.slots.items()
             if is_conversational(str(key))
         )
-        return any(value.may_be(LIST, OPAQUE) for value in inner) or not self._heap.flatten([entries]).isdisjoint(
-            (Data.TURN, Data.REPLY)
-        )
+        return any(value.may_be(LIST, OPAQUE) for value in inner) or has_turns(self._heap.flatten([entries]))
 
     def pick_one(self, items: Value, site: Site) -> Value:
         """Taking the first, last or largest of all callers' keys gives an id that anyone can fall back to."""

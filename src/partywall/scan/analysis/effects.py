@@ -1,8 +1,11 @@
 """What a library call does with a request's data: ask a model, answer a user, or pass it on."""
 
+from dataclasses import dataclass
+
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.footprints import Exposure
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import field_of
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.values import (
@@ -11,31 +14,33 @@ from partywall.scan.analysis.values import (
     DICT,
     NO_TAINTS,
     OPAQUE,
-    CallArguments,
     Cause,
     Data,
-    LibraryCall,
     Obj,
     Place,
-    Site,
     StoredData,
     Taints,
     Value,
+    has_content,
     keeps,
+    tainted,
     union,
 )
 from partywall.scan.knowledge.words import gives_an_answer, names_a_prompt
+from partywall.scan.sources import Site
 
 _UNKNOWN_ORIGINS = ("project", "library")
 _SELECTORS = ("where", "collection_name")
 
 
+@dataclass
 class Effects(AnalysisPart):
     """Each public method carries out a call, and returns the taints of its result."""
 
-    def __init__(self, interpreter: Interpreter, stores: LibraryStores) -> None:
-        super().__init__(interpreter)
-        self._stores = stores
+    _stores: LibraryStores
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.model_calls: set[Site] = set()
         """Those that a request reached."""
 
@@ -102,7 +107,7 @@ class Effects(AnalysisPart):
         assert self._heap.request
         place = Place(Cause.PROCESS, server.site, server.label or server.name)
         write = self._heap.write_to(place, server.site, self._heap.request.entry, frozenset({Data.SOCKET}), grows=True)
-        return Value((), frozenset({StoredData(Data.SOCKET, write)}))
+        return tainted(StoredData(Data.SOCKET, write))
 
     def _tell_user(self, call: LibraryCall) -> None:
         # Of the standard library's ways to write, only http.server's leads to a user.
@@ -125,8 +130,7 @@ class Effects(AnalysisPart):
     def _ask_model(self, taints: Taints, site: Site) -> Taints:
         self.model_calls.add(site)
         self._heap.expose(taints, "model", site)
-        is_personal = any((taint.data if isinstance(taint, StoredData) else taint) in CONTENT for taint in taints)
-        return frozenset({Data.REPLY if is_personal else Data.FRESH})
+        return frozenset({Data.REPLY if has_content(taints) else Data.FRESH})
 
     def _run_parts(self, parts: Value, taints: Taints, site: Site) -> Taints:
         """A chain or graph runs the functions that it was built from."""
@@ -141,7 +145,7 @@ class Effects(AnalysisPart):
 
         arguments = CallArguments(supply=supply)
         results = []
-        for callback in (part for part in parts.refs if part.obj.kind in CALLABLES):
+        for callback in parts.only(*CALLABLES).refs:
             with self._heap.perhaps():
                 results.append(self._interpreter.call(Value((callback,)), arguments, site))
         return self._heap.flatten(results)

@@ -1,13 +1,15 @@
 """Find entry points: by decorator, by registration, by export and by convention."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from partywall.config.scan import Framework
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.components import Components
 from partywall.scan.analysis.containers import Containers
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.missing_code.objects import MissingObjects
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.values import (
@@ -19,13 +21,10 @@ from partywall.scan.analysis.values import (
     OPAQUE,
     PARTIAL,
     UNKNOWN,
-    CallArguments,
     Data,
     EntryPoint,
-    LibraryCall,
     Obj,
     Ref,
-    Site,
     Value,
     function_in,
     tainted,
@@ -34,7 +33,7 @@ from partywall.scan.analysis.values import (
 )
 from partywall.scan.knowledge import UNKNOWN_PACKAGE, comes_from, ends_with, has_signature
 from partywall.scan.knowledge.words import is_administrative
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 Decorator = tuple[str, CallArguments, Site]
 _HANDLER_KEYWORDS = (
@@ -54,22 +53,16 @@ _WIDGET_CALLBACKS = ("on_click", "on_change", "on_submit")
 _BINDERS = ("bind", "on_click", "watch")
 
 
+@dataclass
 class Entries(AnalysisPart):
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        classes: Classes,
-        components: Components,
-        containers: Containers,
-        missing_objects: MissingObjects,
-        stores: LibraryStores,
-    ) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._components = components
-        self._containers = containers
-        self._missing_objects = missing_objects
-        self._stores = stores
+    _classes: Classes
+    _components: Components
+    _containers: Containers
+    _missing_objects: MissingObjects
+    _stores: LibraryStores
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.found: list[EntryPoint] = []
         self.uncounted: set[EntryPoint] = set()
         """Those that say nothing of the app: a script that shows nothing, and a handler whose code is missing."""
@@ -80,7 +73,7 @@ class Entries(AnalysisPart):
         self.methods: dict[form.Node, Framework] = {}
         """Decorated methods, which become entry points once their class has an instance."""
         self.classes: dict[Source, list[Obj]] = {}
-        classes.on_shared_instance = self._notice_instance
+        self._classes.on_shared_instance = self._notice_instance
 
     def notice_function(self, function: Obj, decorators: Sequence[Decorator], *, in_class: bool) -> None:
         site, traits, origin = function.site, self._knowledge.traits, self._knowledge.origin
@@ -99,16 +92,8 @@ class Entries(AnalysisPart):
                 if in_class:
                     self.methods[site.node] = row
                 else:
-                    inputs = self._components.inputs_of(name, arguments, site)
-                    self.add(
-                        row,
-                        value_of(function),
-                        site,
-                        function.name,
-                        site.node,
-                        inputs,
-                        self._components.outputs_of(arguments),
-                    )
+                    components = self._components.of_event(name, arguments, site)
+                    self.add(row, value_of(function), site, function.name, site.node, *components)
                 return
         if function.detail.scope.detail is None and function.name != "lambda":
             self._notice_signature(function, rows, in_class=in_class)
@@ -130,7 +115,7 @@ class Entries(AnalysisPart):
 
     def _notice_instance(self, instance: Obj) -> None:
         cls: Obj = instance.detail
-        if not instance.shared or not self._program.frameworks_of(cls.site.source):
+        if not self._program.frameworks_of(cls.site.source):
             return
         by_base = self.framework_of_class(cls)
         for method in (obj for owner in cls.detail.lineage for obj in defined_in(owner, None)):
@@ -151,7 +136,7 @@ class Entries(AnalysisPart):
         if self._heap.request is None:
             hooks = [value for key, value in arguments.named.items() if "startup" in traits(key)]
             hooks += arguments.positional if "startup" in call.traits else []
-            self.start_up_hooks += [(hook, site) for hook in hooks if hook.objects(*CALLABLES)]
+            self.start_up_hooks += [(hook, site) for hook in hooks if hook.may_be(*CALLABLES)]
         else:
             self._notice_widget(name, arguments, site)
         if not (self._program.frameworks_of(site.source) or self._program.language.registers_by_call):
@@ -159,38 +144,35 @@ class Entries(AnalysisPart):
         row = self._framework_of_call(name.removesuffix(".__call__"), site.source, decorates=name.endswith("__call__"))
         if row is None:
             return False
-        named = (value for key, value in arguments.named.items() if key in _HANDLER_KEYWORDS or key.startswith("on_"))
-        handlers = union([*arguments.positional[:3], *arguments.positional[3:][-1:], *named])
-        lists = (
-            ref for ref in arguments.get(0).join(arguments.named.get("lazy", UNKNOWN)).refs if ref.obj.kind is LIST
-        )
-        handlers = handlers.join(self._containers.iterate(Value(tuple(lists))))
-        inputs = self._components.inputs_of(name, arguments, site)
-        for given in (with_wrapped(handlers) if self._program.language.registers_by_call else handlers).refs:
+        self._register(row, call)
+        return call.origin == "framework"
+
+    def _register(self, row: Framework, call: LibraryCall) -> None:
+        site, handlers = call.site, self._handlers_in(call.arguments)
+        components = self._components.of_event(call.name, call.arguments, site)
+        for given in handlers.refs:
             called = given.obj.kind is INSTANCE and self._classes.method(given, "__call__", site)
             ref = called.refs[0] if called and called.refs else given
-            function = function_in(ref.obj)
-            if function:
+            if function := function_in(ref.obj):
                 self.registrations.add(site.node)
                 # The same function may serve several objects, or several sets of components.
                 # So may a closure that a wrapper makes around each route's own function.
-                is_one = ref.obj is function and row.name != "Gradio" and not _wraps_a_function(function)
+                is_wrapper = _wraps_a_function(function)
+                is_one = ref.obj is function and row.name != "Gradio" and not is_wrapper
                 key = function.site.node if is_one else (site, function.site)
-                self.add(
-                    row,
-                    Value((ref,)),
-                    site if _wraps_a_function(function) else function.site,
-                    function.name,
-                    key,
-                    inputs,
-                    self._components.outputs_of(arguments),
-                )
+                self.add(row, Value((ref,)), site if is_wrapper else function.site, function.name, key, *components)
             elif (ref.obj.kind is NAME or "servers" in call.traits) and self._stores.behind(ref).refs:
                 self.add(row, Value((ref,)), site, ref.obj.label, site)
             elif self._missing_objects.is_method(ref) and (site, ref.obj) not in self.seen:
                 self.add(row, Value((ref,)), site, ref.obj.label, (site, ref.obj))
                 self.uncounted.add(self.found[-1])
-        return call.origin == "framework"
+
+    def _handlers_in(self, arguments: CallArguments) -> Value:
+        named = (value for key, value in arguments.named.items() if key in _HANDLER_KEYWORDS or key.startswith("on_"))
+        handlers = union([*arguments.positional[:3], *arguments.positional[3:][-1:], *named])
+        lists = arguments.get(0).join(arguments.named.get("lazy", UNKNOWN)).only(LIST)
+        handlers = handlers.join(self._containers.iterate(lists))
+        return with_wrapped(handlers) if self._program.language.registers_by_call else handlers
 
     def _notice_widget(self, name: str, arguments: CallArguments, site: Site) -> None:
         """A script's call to its framework shows that it is a page, and may name a function to call back."""
@@ -241,8 +223,8 @@ class Entries(AnalysisPart):
     ) -> None:
         if key not in self.seen:
             self.seen.add(key)
-            audience = _is_for_administrators(site), self._program.serves_one_user(row, site.source)
-            self.found.append(EntryPoint(row, site, name, handler, *audience, inputs, outputs, is_hosted=is_hosted))
+            flags = _is_for_administrators(site), self._program.serves_one_user(row, site.source)
+            self.found.append(EntryPoint(row, site, name, handler, *flags, inputs, outputs, is_hosted=is_hosted))
             for partial in handler.objects(PARTIAL):
                 receivers = partial.detail[1].get(0).objects(INSTANCE)
                 self._heap.places.servers.update(obj for obj in receivers if row.name != "Gradio" or not obj.label)
@@ -251,7 +233,7 @@ class Entries(AnalysisPart):
 def with_wrapped(handlers: Value) -> Value:
     """A library's wrapper, as in `asyncHandler(chat)`, is taken to call the function that it was given."""
     given = (value for obj in handlers.objects(OPAQUE) if not obj.library for value in obj.detail.positional)
-    wrapped = (ref for value in given for ref in with_wrapped(value).refs if ref.obj.kind in CALLABLES)
+    wrapped = (ref for value in given for ref in with_wrapped(value).only(*CALLABLES).refs)
     return handlers.join(Value(tuple(wrapped))) if handlers.may_be(OPAQUE) else handlers
 
 

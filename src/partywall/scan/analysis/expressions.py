@@ -1,25 +1,27 @@
-"""Evaluate the nodes of the form that only compute a value."""
+"""Evaluate the nodes that only compute a value."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.files import Files
 from partywall.scan.analysis.imports import DeferredImport, Imports
 from partywall.scan.analysis.inference import Inference
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.keys import combine
 from partywall.scan.analysis.libraries import Libraries
 from partywall.scan.analysis.values import (
     CLASS,
-    CONSTANT,
     CONTAINERS,
     CONTENT,
     DICT,
     FOREIGN,
     FUNCTION,
+    IDS,
     INSTANCE,
     ITEMS,
     LIST,
@@ -28,42 +30,32 @@ from partywall.scan.analysis.values import (
     SCOPE,
     TUPLE,
     UNKNOWN,
-    CallArguments,
     Data,
-    Obj,
-    Ref,
-    Site,
     StoredData,
     Value,
+    constant,
     is_record,
     tainted,
     union,
     value_of,
 )
 from partywall.scan.knowledge.words import role_of
+from partywall.scan.sources import Site
 
 _ADDING = ("append", "extend", "insert", "update")
-_IDS = (Data.IDENTITY, Data.FRESH)
 
 
+@dataclass
 class Expressions(AnalysisPart):
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        classes: Classes,
-        containers: Containers,
-        files: Files,
-        imports: Imports,
-        inference: Inference,
-        libraries: Libraries,
-    ) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._containers = containers
-        self._files = files
-        self._imports = imports
-        self._inference = inference
-        self._libraries = libraries
+    _classes: Classes
+    _containers: Containers
+    _files: Files
+    _imports: Imports
+    _inference: Inference
+    _libraries: Libraries
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._constants: dict[form.Node, Value] = {}
         self.handlers: dict[type, Callable[[Any, Frame], Value]] = {
             form.Attribute: self._attribute,
@@ -71,7 +63,7 @@ class Expressions(AnalysisPart):
             form.Comprehension: self._comprehension,
             form.Constant: self._constant,
             form.Each: self._each,
-            form.Import: lambda node, frame: imports.resolve(Site(frame.source, node)),
+            form.Import: lambda node, frame: self._imports.resolve(Site(frame.source, node)),
             form.Index: self._index,
             form.Items: self._items,
             form.Name: self._name,
@@ -88,7 +80,7 @@ class Expressions(AnalysisPart):
     def _constant(self, node: form.Constant, frame: Frame) -> Value:
         known = self._constants.get(node)
         if known is None:
-            known = self._constants[node] = Value((Ref(Obj(CONSTANT, Site(frame.source, node), True, "", node.value)),))
+            known = self._constants[node] = value_of(constant(node.value, Site(frame.source, node)))
         return known
 
     def _name(self, node: form.Name, frame: Frame) -> Value:
@@ -101,7 +93,7 @@ class Expressions(AnalysisPart):
             if scope is None:
                 return self._imports.undefined(name, Site(frame.source, node))
             value = scope.slots.get(name)
-        # Functions, classes and libraries are not assigned anew, so they need no watching.
+        # Functions, classes and libraries are not assigned anew, so no walk depends on them.
         if len(value.refs) == 1 and value.refs[0].obj.kind in (FUNCTION, CLASS, NAME, MODULE):
             return value
         return self._imports.variable(scope, name) or UNKNOWN
@@ -205,10 +197,10 @@ class Expressions(AnalysisPart):
             ids = [
                 taint
                 for taint in kept.taints
-                if type(taint) is StoredData and taint.data in _IDS and taint.write.may_name_owner
+                if type(taint) is StoredData and taint.data in IDS and taint.write.may_name_owner
             ]
-            if ids and not asked.taints.isdisjoint(_IDS):
-                is_plain_id = Data.IDENTITY in asked.taints and asked.taints.issubset((*_IDS, Data.SETTING))
+            if ids and not asked.taints.isdisjoint(IDS):
+                is_plain_id = Data.IDENTITY in asked.taints and asked.taints.issubset(IDS | {Data.SETTING})
                 if is_plain_id or any(role_of(_last_word(side)) == "identity" for side in node.operands):
                     self._heap.note_filter(ids)
 
@@ -231,7 +223,7 @@ class Expressions(AnalysisPart):
                 slot = ITEMS if key is None else key
                 result.slots[slot] = result.slots.get(slot, UNKNOWN).join(value)
         said = result.slots.get("content")
-        # Whatever a request files as the user's turn is their words, even if its taints were lost on the way.
+        # Whatever a request stores as the user's turn is their text, even if its taints were lost on the way.
         is_users = said and self._heap.is_per_caller and result.slots.get("role", UNKNOWN).literal == "user"
         if said and is_users and not said.refs and said.taints.isdisjoint(CONTENT):
             result.slots["content"] = said.join(tainted(Data.TEXT))

@@ -3,9 +3,11 @@
 import posixpath
 from collections.abc import Hashable, Sequence
 
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.arguments import CallArguments
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine, keys_for
-from partywall.scan.analysis.values import CONSTANT, DICT, CallArguments, Data, Obj, Site, StoredData, Value, value_of
+from partywall.scan.analysis.values import CONSTANT, DICT, Data, Obj, StoredData, Value, constant, value_of
+from partywall.scan.sources import Site
 
 _ACCESSES = {"read_text": "read", "read_bytes": "read", "write_text": "write", "write_bytes": "write"}
 _LISTINGS = ("iterdir", "glob", "rglob")
@@ -13,18 +15,16 @@ _DERIVED_PATHS = ("resolve", "absolute", "expanduser", "joinpath", "with_name", 
 
 
 class Files(AnalysisPart):
-    def __init__(self, interpreter: Interpreter) -> None:
-        super().__init__(interpreter)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._shelves: dict[Hashable, Obj] = {}
 
     def path_method(self, path: Value, name: str, arguments: CallArguments, site: Site) -> Value | None:
         """The result of a pathlib method on a fixed path, or None if this is not one."""
-        if not path.objects(CONSTANT):
-            return None
         if name in _DERIVED_PATHS:
             return combine(self._heap, [path, *arguments.positional], site)
         if name in _LISTINGS:
-            return self._interpreter.call(self._interpreter.outside("os.listdir", site), CallArguments([path]), site)
+            return self._call("os.listdir", [path], site)
         if name in ("replace", "rename") and len(arguments.positional) == 1:
             return self.move(path, arguments.get(0), site)
         if name != "open" and name not in _ACCESSES:
@@ -33,10 +33,13 @@ class Files(AnalysisPart):
         return file if name == "open" else self._interpreter.call_method(file, _ACCESSES[name], arguments, site)
 
     def _open(self, path: Value, site: Site) -> Value:
-        return self._interpreter.call(self._interpreter.outside("builtins.open", site), CallArguments([path]), site)
+        return self._call("builtins.open", [path], site)
+
+    def _call(self, function: str, arguments: list[Value], site: Site) -> Value:
+        return self._interpreter.call(self._interpreter.outside(function, site), CallArguments(arguments), site)
 
     def move(self, old: Value, new: Value, site: Site) -> Value:
-        """A draft that is moved into place is a write of what was written to it."""
+        """Moving a temporary file into place writes its content to the new path."""
         drafted = self._heap.flatten([self._open(old, site)])
         written = frozenset(data for taint in drafted if isinstance(taint, StoredData) for data in taint.write.data)
         own = written | {taint for taint in drafted if isinstance(taint, Data)}
@@ -47,16 +50,14 @@ class Files(AnalysisPart):
         """`./data/` is `data`."""
         if not isinstance(path.literal, str):
             return path
-        return value_of(Obj(CONSTANT, path.refs[0].obj.site, True, detail=posixpath.normpath(path.literal)))
+        return value_of(constant(posixpath.normpath(path.literal), path.refs[0].obj.site))
 
     def notice_path(self, parts: Sequence[Value], site: Site) -> None:
-        """A path to an upload that is put together by hand, or with pathlib, is as one from `os.path.join`."""
+        """A path to an upload that is put together by hand, or with pathlib, counts as one from `os.path.join`."""
         if len(parts) > 1 and Data.UPLOAD in parts[-1].taints:
             folders = [part for part in parts[:-1] if part.literal != "/"]
-            if len(folders) == 1 and folders[0].objects(CONSTANT):
-                self._interpreter.call(
-                    self._interpreter.outside("os.path.join", site), CallArguments([*folders, parts[-1]]), site
-                )
+            if len(folders) == 1 and folders[0].may_be(CONSTANT):
+                self._call("os.path.join", [*folders, parts[-1]], site)
 
     def shelf(self, path: Value, site: Site) -> Value:
         """A shelf is a dict that everyone shares who opens the same file."""

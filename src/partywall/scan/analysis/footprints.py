@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from partywall.scan.analysis.values import NO_TAINTS, EntryPoint, Obj, Site, StoredData, Taints, Value
+from partywall.scan.analysis.values import NO_TAINTS, EntryPoint, Obj, StoredData, Taints, Value
+from partywall.scan.sources import Site
 
 # A helper is code that we cannot see. In a replay, the call itself first replaces the history with the caller's.
 Audience = Literal["model", "user", "helper", "replay", "broadcast"]

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.inference import Inference
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.keys import PERSONAL, field_of, input_named, is_constant
 from partywall.scan.analysis.matching import Variables
 from partywall.scan.analysis.stack import CallStack
@@ -22,13 +24,10 @@ from partywall.scan.analysis.values import (
     ITEMS,
     SCOPE,
     UNKNOWN,
-    CallArguments,
     Cause,
-    Closure,
     Data,
     Obj,
     Ref,
-    Site,
     Value,
     constant,
     function_in,
@@ -38,6 +37,7 @@ from partywall.scan.analysis.values import (
     value_of,
 )
 from partywall.scan.knowledge.words import names_an_id, names_turns, role_of
+from partywall.scan.sources import Site
 
 _MAX_DEPTH = 150
 # A closure, and whatever start-up calls, is walked at each call. These keep that work in proportion to the code.
@@ -45,15 +45,24 @@ _MAX_WALKS_IN_ONE_CALLER = 6
 _MAX_WALKS_AT_START_UP = 40
 
 
+@dataclass(slots=True)
+class Closure:
+    node: form.Function
+    scope: Obj
+    defaults: dict[str, Value]
+    cache: Site | None = None
+    """Where it was told to hand every caller the same result."""
+
+
+@dataclass
 class Functions(AnalysisPart):
-    def __init__(
-        self, interpreter: Interpreter, containers: Containers, classes: Classes, inference: Inference, stack: CallStack
-    ) -> None:
-        super().__init__(interpreter)
-        self._containers = containers
-        self._classes = classes
-        self._inference = inference
-        self._stack = stack
+    _containers: Containers
+    _classes: Classes
+    _inference: Inference
+    _stack: CallStack
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.summaries = Summaries(self._heap)
         self._caches: dict[Hashable, Obj] = {}
         self._start_up_walks = Counter[Hashable]()

@@ -1,11 +1,13 @@
 """Call an entry point as its framework would, for one caller."""
 
+from dataclasses import dataclass
+
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.components import DATA_BY_TYPE, Components
-from partywall.scan.analysis.inputs import constants_in
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
-from partywall.scan.analysis.keys import input_named
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
+from partywall.scan.analysis.keys import constants_in, input_named
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.values import (
     CALLABLES,
@@ -13,34 +15,33 @@ from partywall.scan.analysis.values import (
     CONSTANT,
     FOREIGN,
     FUNCTION,
+    IDS,
     INSTANCE,
     OPAQUE,
     PARTIAL,
     SCOPE,
     UNKNOWN,
-    CallArguments,
     Data,
     EntryPoint,
     Obj,
-    Ref,
-    Site,
     Value,
     tainted,
     value_of,
 )
 from partywall.scan.knowledge.words import is_about_history, role_of
+from partywall.scan.sources import Site
 
 _DECLARED_INPUTS = ("Query", "Header", "Cookie", "Form", "Body", "Path")
 
 
+@dataclass
 class Handlers(AnalysisPart):
-    def __init__(
-        self, interpreter: Interpreter, classes: Classes, components: Components, stores: LibraryStores
-    ) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._components = components
-        self._stores = stores
+    _classes: Classes
+    _components: Components
+    _stores: LibraryStores
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._instances: dict[Obj, Value] = {}
 
     def call(self, entry: EntryPoint) -> Value:
@@ -116,19 +117,18 @@ class Handlers(AnalysisPart):
         return tainted(kind).join(constants_in(fallback))
 
     def _dependency(self, provider: Value, annotation: Value, parameter: str, site: Site) -> Value:
-        provider = provider if provider.refs else Value(tuple(map(Ref, annotation.objects(CLASS))))
+        provider = provider if provider.refs else annotation.only(CLASS)
         is_identity = role_of(parameter) == "identity"
         if provider.may_be(FUNCTION, CLASS, PARTIAL, INSTANCE):
             value = self._interpreter.call(provider, CallArguments(supply=self._from_request), site)
             # One of several fixed names that a dependency picks for the request is the caller's account.
             is_account = len(value.objects(CONSTANT)) > 1 and not value.taints
-            return value.join(tainted(Data.IDENTITY, Data.FRESH)) if is_identity or is_account else value
-        return tainted(Data.IDENTITY, Data.FRESH) if is_identity else tainted(Data.FRESH)
+            return value.join(tainted(*IDS)) if is_identity or is_account else value
+        return tainted(*IDS) if is_identity else tainted(Data.FRESH)
 
     def _body(self, model: Obj, site: Site) -> Value:
         body = self._heap.new(INSTANCE, site, model.name, model)
         for name in model.detail.fields:
-            body.slots[name] = tainted(input_named(name)).join(
-                constants_in(self._classes.field_default(model, name, site))
-            )
+            default = self._classes.field_default(model, name, site)
+            body.slots[name] = tainted(input_named(name)).join(constants_in(default))
         return value_of(body)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.footprints import Audience, Exposure, Footprint, RequestState
 from partywall.scan.analysis.places import Places
 from partywall.scan.analysis.sharing import raced, through
@@ -26,7 +27,6 @@ from partywall.scan.analysis.values import (
     SESSION,
     TUPLE,
     UNKNOWN,
-    CallArguments,
     Cause,
     Data,
     EntryPoint,
@@ -34,7 +34,6 @@ from partywall.scan.analysis.values import (
     ObjKind,
     Place,
     Ref,
-    Site,
     StoredData,
     Taint,
     Taints,
@@ -42,9 +41,11 @@ from partywall.scan.analysis.values import (
     Write,
     is_mutable,
     is_record,
+    is_service,
     value_of,
 )
 from partywall.scan.knowledge.words import names_a_measure
+from partywall.scan.sources import Site
 
 _HOLDS_DATA = frozenset({LIST, TUPLE, DICT, INSTANCE, OPAQUE, NAME})
 # A request body may hold a list of turns, each with a list of parts, each a record.
@@ -246,7 +247,7 @@ class Heap:
                         if obj.slots or obj.library:
                             seen.add(ref)
                             below += (self.load(ref, ITEMS), None if ref.shared else obj.slots.get(OWN))
-                    elif len(seen) < _MAX_OBJECTS and not (depth and ref.shared and _is_service(obj)):
+                    elif len(seen) < _MAX_OBJECTS and not (depth and ref.shared and is_service(obj)):
                         seen.add(ref)
                         below += self._contents(ref)
                         taints = taints | _TURN if _is_turn(obj) else taints
@@ -296,17 +297,13 @@ def _may_name_owner(value: Value) -> bool:
     return not records or any(key not in ("role", "content", "parts") for record in records for key in record.slots)
 
 
-def _is_service(obj: Obj) -> bool:
-    return obj.kind is INSTANCE and not is_record(obj)
-
-
 def _is_turn(obj: Obj) -> bool:
     return ("role" in obj.slots or "messages" in obj.slots) and (obj.kind is DICT or is_record(obj))
 
 
 def _without_repeats(new: Value, old: Value | None) -> Value:
     """Each walk of a lazy initialiser makes another instance. The first can stand for them all."""
-    made_at = {obj.site for obj, _ in old.refs if _is_service(obj)} if old else ()
+    made_at = {obj.site for obj, _ in old.refs if is_service(obj)} if old else ()
     return Value(tuple(ref for ref in new.refs if ref.obj.site not in made_at), new.taints) if made_at else new
 
 

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from partywall.scan import form
 from partywall.scan.analysis.inputs import Inputs
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.stack import CallStack
-from partywall.scan.analysis.values import MODULE, NAME, SCOPE, SESSION, UNKNOWN, Obj, Ref, Site, Value, value_of
+from partywall.scan.analysis.values import MODULE, NAME, SCOPE, SESSION, UNKNOWN, Obj, Ref, Value, value_of
 from partywall.scan.knowledge import UNKNOWN_PACKAGE
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 
 class DeferredImport(Value):
@@ -23,11 +24,13 @@ class DeferredImport(Value):
         self.is_resolving = False
 
 
+@dataclass
 class Imports(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, inputs: Inputs, stack: CallStack) -> None:
-        super().__init__(interpreter)
-        self._inputs = inputs
-        self._stack = stack
+    _inputs: Inputs
+    _stack: CallStack
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.scopes: dict[Source, Obj] = {}
         self._names: dict[tuple[Source, str], Value] = {}
         self._starred: dict[Source, list[str]] = defaultdict(list)

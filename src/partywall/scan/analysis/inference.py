@@ -5,12 +5,14 @@ This is how calls get past dependency containers, registries of classes that are
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.imports import Imports
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.values import (
     CLASS,
     CONSTANT,
@@ -24,11 +26,9 @@ from partywall.scan.analysis.values import (
     OPAQUE,
     PARTS,
     UNKNOWN,
-    CallArguments,
     Data,
     Obj,
     Ref,
-    Site,
     StoredData,
     Taints,
     Value,
@@ -36,7 +36,7 @@ from partywall.scan.analysis.values import (
     value_of,
 )
 from partywall.scan.knowledge.words import is_conversational, names_a_prompt
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 # A name that more classes than this have says too little, unless the method is abstract and they inherit it.
 _MAX_NAMESAKES = 12
@@ -45,11 +45,13 @@ _LISTS_OF_TURNS = ("messages", "message_list", "chat_history", "conversation_his
 _WRAPPING_TYPES = ("Optional", "Annotated", "Union", "Awaitable", "Promise")
 
 
+@dataclass
 class Inference(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, classes: Classes, imports: Imports) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._imports = imports
+    _classes: Classes
+    _imports: Imports
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._declared: dict[form.Node, Obj | None] = {}
         self._assumed: dict[Obj, Value] = {}
         self._methods_in = cache(self._find_methods)
@@ -82,7 +84,7 @@ class Inference(AnalysisPart):
         )
 
     def notice_prompt(self, name: str, value: Value, site: Site) -> None:
-        """In a product the way to the model is long and easily lost, so others' turns count once named as a prompt."""
+        """In a large project the path to a model is easily lost, so others' turns count once named as a prompt."""
         if self._heap.request and names_a_prompt(name) and self._program.is_in_a_product(site.source):
             # To name a shared list is not yet to read it.
             read = (ref for ref in value.refs if (ref.via if ref.obj.kind is DICT else _is_own_list(ref)))
@@ -97,7 +99,7 @@ class Inference(AnalysisPart):
     def _class_in(self, annotation: form.Node, frame: Frame) -> Obj | None:
         for name in _type_names(annotation):
             for cls in self._interpreter.evaluate(name, frame).objects(CLASS):
-                if _is_service(cls):
+                if _is_service_class(cls):
                     return cls
         return None
 
@@ -138,7 +140,7 @@ class Inference(AnalysisPart):
 
     def resolved(self, cls: Obj, site: Site) -> Value | None:
         """What a dependency container gives when it is asked for a class."""
-        return self.instance_of(cls, site) if _is_service(cls) else None
+        return self.instance_of(cls, site) if _is_service_class(cls) else None
 
     def _injected(self, parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
         """The constructor's own parameters are then filled in by their types."""
@@ -146,13 +148,12 @@ class Inference(AnalysisPart):
 
     def is_defined(self, name: str) -> bool:
         """Whether the project has a function of this name, and the name is not one that everything has."""
-        is_common = (
-            name.startswith("__") or name in self._knowledge.methods or "common_methods" in self._knowledge.traits(name)
-        )
+        knowledge = self._knowledge
+        is_common = name.startswith("__") or name in knowledge.methods or "common_methods" in knowledge.traits(name)
         return not is_common and bool(self._program.sources_defining(name))
 
     def namesakes(self, name: str, site: Site, base: Obj | None) -> list[Obj]:
-        """The project's methods of this name. With `base`, only those that override its."""
+        """The project's methods of this name. With `base`, only those that override its method."""
         sources = [s for s in self._program.sources_defining(name) if self._program.are_one_project(site.source, s)]
         methods = [method for source in sources[:_MAX_FILES] for method in self._methods_in(source, name)]
         overriding = [method for method in methods if base and method.owner and base in method.owner.detail.lineage]
@@ -189,11 +190,10 @@ def _accepts(function: form.Function, keywords: list[str]) -> bool:
     return names.issuperset(keywords) or any(parameter.kind == "keywords" for parameter in function.parameters)
 
 
-def _is_service(cls: Obj) -> bool:
+def _is_service_class(cls: Obj) -> bool:
     """Whether an instance has behaviour worth following. A plain record is known well enough by its taints."""
-    return any(value.may_be(FUNCTION) for base in cls.detail.lineage for value in base.slots.values()) and (
-        not cls.detail.fields
-    )
+    members = (value for base in cls.detail.lineage for value in base.slots.values())
+    return not cls.detail.fields and any(value.may_be(FUNCTION) for value in members)
 
 
 def _type_names(annotation: form.Node) -> Iterator[form.Node]:

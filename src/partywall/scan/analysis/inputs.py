@@ -5,25 +5,12 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from partywall.scan import form
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
-from partywall.scan.analysis.keys import is_constant
-from partywall.scan.analysis.values import (
-    DICT,
-    OPAQUE,
-    SESSION,
-    UNKNOWN,
-    CallArguments,
-    Data,
-    EntryPoint,
-    LibraryCall,
-    Obj,
-    Site,
-    Value,
-    tainted,
-    value_of,
-)
+from partywall.scan.analysis.arguments import LibraryCall, opaque
+from partywall.scan.analysis.interpreter import AnalysisPart
+from partywall.scan.analysis.keys import constants_in
+from partywall.scan.analysis.values import DICT, SESSION, UNKNOWN, Data, EntryPoint, Obj, Value, tainted, value_of
 from partywall.scan.knowledge.words import names_an_id, role_of
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 _SOURCES = {
     "text_sources": Data.TEXT,
@@ -37,8 +24,8 @@ _TESTS_SESSION = re.compile(r"not (?:in )?(?:request\.)?session\b")
 
 
 class Inputs(AnalysisPart):
-    def __init__(self, interpreter: Interpreter) -> None:
-        super().__init__(interpreter)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._sessions: dict[Hashable, Obj] = {}
         self._applications: dict[Path, Obj] = {}
         self._states: dict[Source, Obj] = {}
@@ -110,12 +97,7 @@ class Inputs(AnalysisPart):
     def application(self, site: Site) -> Value:
         path = site.source.path
         found = next((self._applications[near] for near in (path, *path.parents) if near in self._applications), None)
-        return value_of(found or self._applications.setdefault(path, Obj(OPAQUE, site, True, "app", CallArguments())))
-
-
-def constants_in(default: Value) -> Value:
-    """A default matters only as an id that callers may fall back to."""
-    return Value(tuple(ref for ref in default.refs if is_constant(ref.obj) and ref.obj.detail is not ...))
+        return value_of(found or self._applications.setdefault(path, opaque(site, "app", shared=True)))
 
 
 def _kind_of_source(traits: frozenset[str]) -> Data | None:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.heap import Heap
-from partywall.scan.analysis.values import UNKNOWN, CallArguments, Obj, Site, Value
+from partywall.scan.analysis.values import UNKNOWN, Obj, Value
 from partywall.scan.knowledge import Knowledge
 from partywall.scan.program import Program
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 
 @dataclass(slots=True)
@@ -54,9 +55,13 @@ class Interpreter(Protocol):
         """Something that is defined outside the scanned files."""
 
 
+@dataclass
 class AnalysisPart:
-    def __init__(self, interpreter: Interpreter) -> None:
-        self._interpreter = interpreter
-        self._program = interpreter.program
-        self._knowledge = interpreter.knowledge
-        self._heap = interpreter.heap
+    """A subclass declares the other parts that it uses as its fields."""
+
+    _interpreter: Interpreter
+
+    def __post_init__(self) -> None:
+        self._program = self._interpreter.program
+        self._knowledge = self._interpreter.knowledge
+        self._heap = self._interpreter.heap

@@ -8,6 +8,7 @@ from partywall.scan.analysis.values import (
     CHOICE,
     CONSTANT,
     CONTENT,
+    IDS,
     NAME,
     OPAQUE,
     OWN,
@@ -16,17 +17,17 @@ from partywall.scan.analysis.values import (
     Fallback,
     Obj,
     Place,
-    Ref,
-    Site,
     StoredData,
     Taint,
     Taints,
     Value,
     constant,
+    value_of,
 )
 from partywall.scan.knowledge.words import is_conversational, role_of
+from partywall.scan.sources import Site
 
-PERSONAL = CONTENT | {Data.IDENTITY, Data.FRESH}
+PERSONAL = CONTENT | IDS
 _BY_ROLE = {
     "text": Data.TEXT,
     "identity": Data.IDENTITY,
@@ -89,8 +90,13 @@ def is_constant(obj: Obj) -> bool:
     return obj.kind is OPAQUE and obj.shared
 
 
-def _fallbacks(value: Value) -> set[Taint]:
-    found: set[Taint] = {taint for taint in value.taints if isinstance(taint, Fallback)}
+def constants_in(default: Value) -> Value:
+    """A default matters only as an id that callers may fall back to."""
+    return Value(tuple(ref for ref in default.refs if is_constant(ref.obj) and ref.obj.detail is not ...))
+
+
+def _fallbacks(value: Value) -> set[Fallback]:
+    found = {taint for taint in value.taints if isinstance(taint, Fallback)}
     if Data.IDENTITY in value.taints and Data.FRESH not in value.taints:
         found.update(Fallback(obj) for obj, _ in value.refs if is_constant(obj) and obj.detail != 0)
     return found
@@ -100,7 +106,7 @@ def combine(heap: Heap, parts: Sequence[Value], site: Site) -> Value:
     """A value computed from all of `parts`, such as a formatted string."""
     taints = heap.flatten(parts)
     if Data.IDENTITY in taints:
-        fallbacks = [_fallbacks(part) for part in parts if not part.taints.isdisjoint((Data.IDENTITY, Data.FRESH))]
+        fallbacks = [_fallbacks(part) for part in parts if not part.taints.isdisjoint(IDS)]
         # One part that is certainly the caller's own keeps the whole apart from other callers'.
         kept = set().union(*fallbacks) if all(fallbacks) else set()
         return Value((), frozenset(taint for taint in taints if not isinstance(taint, Fallback)) | kept)
@@ -109,7 +115,7 @@ def combine(heap: Heap, parts: Sequence[Value], site: Site) -> Value:
     if len(parts) == 1:
         return parts[0]
     spelling = tuple(_spelling(part.refs[0].obj) for part in parts)
-    return Value((Ref(Obj(CONSTANT, site, True, detail=(hash(spelling),))),))
+    return value_of(constant((hash(spelling),), site))
 
 
 def _spelling(fixed: Obj) -> Hashable:
@@ -119,7 +125,7 @@ def _spelling(fixed: Obj) -> Hashable:
 def keys_for(key: Value, *, is_id: bool) -> list[SlotKey]:
     """The slots that a key may select. Whatever cannot be shown to be common to callers counts as the caller's own."""
     if not key.taints.isdisjoint(PERSONAL):
-        constants = [taint.constant for taint in _fallbacks(key) if isinstance(taint, Fallback)]
+        constants = [taint.constant for taint in _fallbacks(key)]
         constants.sort(key=lambda fixed: (fixed.site.line, fixed.site.position, fixed.label))
         return [SlotKey(OWN), *(_constant_key(fixed, Cause.FALLBACK) for fixed in constants[:1])]
     stored = [taint for taint in key.taints if isinstance(taint, StoredData) and taint.data in PERSONAL]

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.containers import Containers, setting
 from partywall.scan.analysis.effects import Effects
@@ -12,7 +13,7 @@ from partywall.scan.analysis.entries import Entries
 from partywall.scan.analysis.files import Files
 from partywall.scan.analysis.inference import Inference
 from partywall.scan.analysis.inputs import Inputs
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine, common_id
 from partywall.scan.analysis.missing_code.functions import MissingFunctions
 from partywall.scan.analysis.missing_code.objects import MissingObjects
@@ -31,12 +32,9 @@ from partywall.scan.analysis.values import (
     OWN,
     PARTS,
     UNKNOWN,
-    CallArguments,
     Data,
-    LibraryCall,
     Obj,
     Ref,
-    Site,
     Taints,
     Value,
     keeps,
@@ -45,39 +43,25 @@ from partywall.scan.analysis.values import (
 )
 from partywall.scan.knowledge import UNKNOWN_PACKAGE
 from partywall.scan.knowledge.words import gives_an_answer
+from partywall.scan.sources import Site
 
 _MAX_NAME_PARTS = 8
 _ADDS = re.compile(r"add[_A-Z]")
 
 
+@dataclass
 class Libraries(AnalysisPart):
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        builtins: Builtins,
-        containers: Containers,
-        effects: Effects,
-        entries: Entries,
-        files: Files,
-        inference: Inference,
-        inputs: Inputs,
-        missing_functions: MissingFunctions,
-        missing_objects: MissingObjects,
-        stores: LibraryStores,
-        tables: Tables,
-    ) -> None:
-        super().__init__(interpreter)
-        self._builtins = builtins
-        self._containers = containers
-        self._effects = effects
-        self._entries = entries
-        self._files = files
-        self._inference = inference
-        self._inputs = inputs
-        self._missing_functions = missing_functions
-        self._missing_objects = missing_objects
-        self._stores = stores
-        self._tables = tables
+    _builtins: Builtins
+    _containers: Containers
+    _effects: Effects
+    _entries: Entries
+    _files: Files
+    _inference: Inference
+    _inputs: Inputs
+    _missing_functions: MissingFunctions
+    _missing_objects: MissingObjects
+    _stores: LibraryStores
+    _tables: Tables
 
     def attribute(self, ref: Ref, name: str, site: Site) -> Value:
         obj, in_request = ref.obj, self._heap.request is not None
@@ -129,16 +113,16 @@ class Libraries(AnalysisPart):
         return known or Value((), self._effects.of_unknown_method(call, receiver) | self._run_given(call))
 
     def call(self, ref: Ref, receiver_taints: Taints, arguments: CallArguments, site: Site) -> Value:
-        obj, stores = ref.obj, self._stores
+        obj, stores, missing = ref.obj, self._stores, self._missing_objects
         call = self._describe(_extended(obj.name, "__call__") if obj.kind is OPAQUE else obj.name, arguments, site)
         if known := self._plain_call(ref, call) or self._framework_call(call):
             return known
         if rows := self._tables.call(call, obj.owner, receiver_taints):
             return rows
-        self._missing_objects.notice_arguments(call)
+        missing.notice_arguments(call)
         given = call.arguments.all()
         taints = self._heap.flatten(given) | receiver_taints
-        receiver, behind = root_of(ref), stores.behind(ref).join(self._missing_objects.collection_named_by(call))
+        receiver, behind = root_of(ref), stores.behind(ref).join(missing.collection_named_by(call))
         parts = behind if call.origin in ("framework", "standard") else behind.join(stores.parts_of(given))
         if made := stores.make(call, receiver, parts):
             return Value(made.refs, taints | self._effects.saved_upload(call, taints))
@@ -148,16 +132,14 @@ class Libraries(AnalysisPart):
         if self._heap.request is None:
             return self._result(call, parts, NO_TAINTS)
         call = self._as_meant(call, receiver.obj, behind, taints)
-        used = behind
         if call.origin == "project":
-            call, taints, used = self._call_missing(ref, call, parts, behind, taints)
-        elif "talks" in call.traits and call.origin == "model":
-            # `Runner.run(agent, session=...)` acts on its arguments.
-            used = parts
-        elif call.method == "dump":
-            used = stores.parts_of([arguments.get(1, "fp", "file")])
+            call = missing.read_call(call, parts.refs[len(behind.refs) :], taints)
+            taints |= missing.stored_beside(ref, call)
+        used = self._stores_used(call, parts, behind)
+        if call.origin == "project":
+            used = used.join(missing.store_behind(ref, call))
         if "http_calls" in call.traits and Data.TEXT in taints:
-            self._missing_objects.talk_over_http(call)
+            missing.talk_over_http(call)
         taints = self._effects.of_call(call, used, taints | self._run_given(call))
         if call.origin == "project":
             taints |= self._missing_functions.use_database(call)
@@ -172,29 +154,22 @@ class Libraries(AnalysisPart):
         is_asked = call.origin == "model" and Data.TEXT in taints and "history" in map(keeps, behind.refs)
         return call._replace(traits=call.traits | {"talks"}) if is_asked and gives_an_answer(call.method) else call
 
-    def _call_missing(
-        self, ref: Ref, call: LibraryCall, parts: Value, behind: Value, taints: Taints
-    ) -> tuple[LibraryCall, Taints, Value]:
-        """The call as it seems to be meant, the data that it reads, and the stores that it uses."""
-        call = self._missing_objects.read_call(call, parts.refs[len(behind.refs) :], taints)
-        taints |= self._missing_objects.stored_beside(ref, call)
-        used = parts if "talks" in call.traits else behind
+    def _stores_used(self, call: LibraryCall, parts: Value, behind: Value) -> Value:
         if call.method == "dump":
-            used = self._stores.parts_of([call.arguments.get(1, "fp", "file")])
-        return call, taints, used.join(self._missing_objects.store_behind(ref, call))
+            return self._stores.parts_of([call.arguments.get(1, "fp", "file")])
+        # `Runner.run(agent, session=...)` acts on its arguments.
+        return parts if "talks" in call.traits and call.origin in ("model", "project") else behind
 
     def _run_given(self, call: LibraryCall) -> Taints:
         """A function that a request hands to some other code is most likely run by it, with the arguments after it."""
         if call.origin in ("model", "framework") or not self._heap.is_per_caller:
             return NO_TAINTS
-        for position, value in enumerate(call.arguments.positional):
+        arguments = call.arguments
+        for position, value in enumerate(arguments.positional):
             if value.may_be(*CALLABLES):
-                rest = CallArguments(
-                    call.arguments.positional[position + 1 :], call.arguments.named, call.arguments.spread
-                )
+                rest = CallArguments(arguments.positional[position + 1 :], arguments.named, arguments.spread)
                 with self._heap.perhaps():
-                    callee = Value(tuple(ref for ref in value.refs if ref.obj.kind in CALLABLES))
-                    return self._heap.flatten([self._interpreter.call(callee, rest, call.site)])
+                    return self._heap.flatten([self._interpreter.call(value.only(*CALLABLES), rest, call.site)])
         return NO_TAINTS
 
     def _assembles(self, call: LibraryCall, receiver: Ref) -> bool:
@@ -254,8 +229,8 @@ class Libraries(AnalysisPart):
         given = [arguments.named["target"]] if "target" in arguments.named else arguments.positional
         for position, candidate in enumerate(given[:2]):
             foreign = (NAME, OPAQUE) if "target" in arguments.named else (NAME,)
-            is_foreign = candidate.objects(*foreign) or "history" in map(keeps, candidate.refs)
-            if candidate.objects(*CALLABLES) or (self._heap.request and is_foreign):
+            is_foreign = candidate.may_be(*foreign) or "history" in map(keeps, candidate.refs)
+            if candidate.may_be(*CALLABLES) or (self._heap.request and is_foreign):
                 rest = self._containers.unpacked(arguments.named.get("args", UNKNOWN)) or given[position + 1 :]
                 named = {name: value for name, value in arguments.named.items() if name not in ("target", "args")}
                 return self._interpreter.call(candidate, CallArguments(rest, named), call.site)

@@ -1,4 +1,4 @@
-"""Whether two calls have like arguments, in four ways from the closest to the loosest."""
+"""Whether two calls have similar enough arguments to share a summary, in four ways from the closest to the loosest."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
@@ -13,7 +13,7 @@ from partywall.scan.analysis.values import (
     CONTENT,
     DICT,
     FUNCTION,
-    INSTANCE,
+    IDS,
     LIST,
     NAME,
     NO_TAINTS,
@@ -29,12 +29,11 @@ from partywall.scan.analysis.values import (
     Taints,
     Value,
     Write,
-    is_record,
+    is_service,
 )
 from partywall.scan.knowledge.words import names_an_id, role_of
 
 _MAX_OBJECTS = 24
-_PERSONAL = frozenset({Data.IDENTITY, Data.FRESH})
 Variables = dict[Hashable, Value]
 
 
@@ -121,10 +120,8 @@ def _loose_key(given: Variables, digests: Sequence[ValueDigest], request: Reques
 def _looser_key(given: Variables, digests: Sequence[ValueDigest], request: RequestState) -> Hashable:
     taints = NO_TAINTS.union(*[digest.taints for digest in digests])
     refs = [ref for value in given.values() for ref in value.refs]
-    services = frozenset(
-        obj for obj, via in refs if obj.kind is INSTANCE and (via or obj.shared) and not is_record(obj)
-    )
-    has = (not taints.isdisjoint(_PERSONAL), request.entry.is_administrative)
+    services = frozenset(obj for obj, via in refs if (via or obj.shared) and is_service(obj))
+    has = (not taints.isdisjoint(IDS), request.entry.is_administrative)
     return 2, services, has, frozenset(_kinds_and_ids(given)), _loosest_key(given, digests, request)
 
 
@@ -148,7 +145,7 @@ def _loosest_key(given: Variables, digests: Sequence[ValueDigest], request: Requ
 
 
 def _is_a_list(shared: Hashable) -> TypeGuard[Ref]:
-    """A list that starts with items is more often a table of settings, and a product has many of those."""
+    """A list that starts with items is more often a table of settings, and a large project has many of those."""
     if type(shared) is not Ref or shared.obj.kind is not LIST:
         return False
     node = shared.obj.site.node
@@ -164,7 +161,7 @@ def _kinds_and_ids(given: Variables) -> Iterator[Hashable]:
         for obj, _ in value.refs:
             if obj.kind is CLASS:
                 yield obj
-            elif obj.kind is INSTANCE and not is_record(obj):
+            elif is_service(obj):
                 yield obj.detail
             elif obj.kind is CONSTANT and obj.detail and names_an_id(str(name)):
                 yield name, obj.detail

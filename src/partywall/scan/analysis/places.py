@@ -18,12 +18,12 @@ from partywall.scan.analysis.values import (
     Obj,
     Place,
     Ref,
-    Site,
     Value,
     is_none,
-    is_record,
+    is_service,
     root_of,
 )
+from partywall.scan.sources import Site
 
 _MUTABLE = (LIST, DICT)
 
@@ -97,7 +97,7 @@ class Places:
         made = next(filter(None, (_store_in(ref.obj) for ref in value.refs)), None)
         if made in self.by_id:
             return self.by_id[made]
-        made = made or next((obj for obj in value.objects(INSTANCE) if not is_record(obj)), None)
+        made = made or next((obj for obj in value.objects(INSTANCE) if is_service(obj)), None)
         if holder.kind is INSTANCE and holder not in self.servers:
             place = self.of_object(holder)
             related = (*place.related, ("holds", declared or site))

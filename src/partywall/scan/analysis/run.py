@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.calls import Calls
 from partywall.scan.analysis.classes import Classes
@@ -29,9 +30,9 @@ from partywall.scan.analysis.statements import Statements
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.tables import Tables
 from partywall.scan.analysis.unreached import Unreached
-from partywall.scan.analysis.values import CONTENT, CallArguments, EntryPoint, Site, StoredData, Value
+from partywall.scan.analysis.values import CONTENT, EntryPoint, StoredData, Value
 from partywall.scan.program import Program
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 # The first round makes a lazy object, the next writes to it, and the last reads that back.
 _MORE_ROUNDS = 2
@@ -69,8 +70,7 @@ class Analysis:
             tables,
         )
         self._calls = Calls(
-            self.heap,
-            self.knowledge,
+            self,
             builtins,
             classes,
             containers,

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from partywall.scan import form
-from partywall.scan.analysis.values import Site, Value
+from partywall.scan.analysis.values import Value
+from partywall.scan.sources import Site
 
 
 class CallStack:

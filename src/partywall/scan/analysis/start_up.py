@@ -2,29 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from partywall.config.scan import Framework
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.entries import Entries, defined_in, with_wrapped
 from partywall.scan.analysis.imports import Imports
 from partywall.scan.analysis.inputs import Inputs
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.stack import CallStack
-from partywall.scan.analysis.values import (
-    INSTANCE,
-    UNKNOWN,
-    CallArguments,
-    EntryPoint,
-    Obj,
-    Ref,
-    Site,
-    Value,
-    function_in,
-    value_of,
-)
+from partywall.scan.analysis.values import INSTANCE, UNKNOWN, EntryPoint, Obj, Ref, Value, function_in, value_of
 from partywall.scan.knowledge.words import role_of
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
 _ASKS_FOR_INPUT = re.compile(r"\.(?:chat_input|text_input|text_area|file_uploader|audio_input)\(")
 # Maps and promises have these methods too. A route is given a path.
@@ -32,22 +23,16 @@ _NO_ROUTE = re.compile(r"""\.(?:get|put|delete|all)\((?!\s*["'`]/)""")
 _DECORATED_OR_CALLED = re.compile(r"@([\w.]+)|\b([\w.]++)\(")
 
 
+@dataclass
 class StartUp(AnalysisPart):
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        classes: Classes,
-        entries: Entries,
-        imports: Imports,
-        inputs: Inputs,
-        stack: CallStack,
-    ) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._entries = entries
-        self._imports = imports
-        self._inputs = inputs
-        self._stack = stack
+    _classes: Classes
+    _entries: Entries
+    _imports: Imports
+    _inputs: Inputs
+    _stack: CallStack
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._scripts: dict[Source, EntryPoint] = {}
 
     def start(self, source: Source) -> None:

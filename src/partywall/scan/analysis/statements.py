@@ -1,10 +1,12 @@
 """Assignments, definitions and control flow. Every branch is taken, and what the branches leave is joined."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.entries import Decorator, Entries
@@ -12,7 +14,7 @@ from partywall.scan.analysis.expressions import Expressions
 from partywall.scan.analysis.functions import Functions
 from partywall.scan.analysis.imports import DeferredImport, Imports
 from partywall.scan.analysis.inference import Inference
-from partywall.scan.analysis.interpreter import AnalysisPart, Frame, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.keys import field_of
 from partywall.scan.analysis.stack import CallStack
 from partywall.scan.analysis.values import (
@@ -20,49 +22,41 @@ from partywall.scan.analysis.values import (
     DICT,
     FOREIGN,
     FUNCTION,
+    IDS,
     INSTANCE,
     LIST,
     UNKNOWN,
-    CallArguments,
     Data,
     Ref,
-    Site,
     Value,
     union,
     value_of,
 )
 from partywall.scan.knowledge.words import names_turns, role_of
+from partywall.scan.sources import Site
 
 # The value of a statement after which nothing more of its block runs.
 _LEAVES = Value()
-_NO_WORDS = {Data.IDENTITY, Data.FRESH, Data.SETTING}
+_NOT_CONTENT = IDS | {Data.SETTING}
 _RAW_INPUT = {Data.TEXT, Data.SETTING}
 
 
+@dataclass
 class Statements(AnalysisPart):
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        classes: Classes,
-        containers: Containers,
-        entries: Entries,
-        expressions: Expressions,
-        functions: Functions,
-        imports: Imports,
-        inference: Inference,
-        stack: CallStack,
-    ) -> None:
-        super().__init__(interpreter)
-        self._classes = classes
-        self._containers = containers
-        self._entries = entries
-        self._expressions = expressions
-        self._functions = functions
-        self._imports = imports
-        self._inference = inference
-        self._stack = stack
-        self._evaluate = expressions.evaluate
-        self._handlers: dict[type, Callable[[Any, Frame], Value]] = expressions.handlers
+    _classes: Classes
+    _containers: Containers
+    _entries: Entries
+    _expressions: Expressions
+    _functions: Functions
+    _imports: Imports
+    _inference: Inference
+    _stack: CallStack
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._evaluate = self._expressions.evaluate
+        # Any node may stand as a statement, and some statements as values, so both parts share one table.
+        self._handlers: dict[type, Callable[[Any, Frame], Value]] = self._expressions.handlers
         self._handlers |= {
             form.Assign: self._assignment,
             form.Branches: self._branches,
@@ -127,7 +121,7 @@ class Statements(AnalysisPart):
             obj.label = obj.label or name
         if value.taints and value.taints <= _RAW_INPUT and role_of(name) == "identity":
             value = Value(value.refs, field_of(value.taints, name, Site(frame.source, target)))
-        if value.taints <= _NO_WORDS and not value.may_be(*CONTAINERS):
+        if value.taints <= _NOT_CONTENT and not value.may_be(*CONTAINERS):
             is_turns = self._heap.is_per_caller and names_turns(name) and self._program.is_in_a_product(frame.source)
             value = self._inference.as_turns(name, value, Site(frame.source, target)) if is_turns else value
         elif not value.may_be(DICT, INSTANCE) and not target.outer:
@@ -200,7 +194,7 @@ class Statements(AnalysisPart):
         return _LEAVES if self.run(node.final, frame) else outcome
 
     def _join(self, frame: Frame, branches: Iterable[Callable[[], bool] | None]) -> Value:
-        """Each branch walks one way through a statement, and says whether that way leaves the block."""
+        """Each branch walks one way through a statement, and says whether that way returns or throws."""
         slots, outer_undo, request = frame.scope.slots, frame.undo, self._heap.request
         reset_before = request.reset if request else {}
         outcomes: list[dict[str, Value]] = []

@@ -1,44 +1,41 @@
 """Library objects and services that keep conversations or documents."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 from partywall.config.scan import Service, Stateful
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments, LibraryCall, opaque
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.files import Files
 from partywall.scan.analysis.footprints import Audience
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine, keys_for
 from partywall.scan.analysis.rows import MISSING_HISTORY
 from partywall.scan.analysis.values import (
     BASE,
     CALLABLES,
     CLASS,
-    CONSTANT,
     CONTENT,
     DICT,
     FACTORY,
-    FUNCTION,
     INSTANCE,
     ITEMS,
     LIST,
     NAME,
     NO_TAINTS,
     OPAQUE,
-    PARTIAL,
     PARTS,
     TUPLE,
     UNKNOWN,
-    CallArguments,
     Cause,
     Data,
-    LibraryCall,
     Obj,
     Place,
     Ref,
-    Site,
     Taints,
     Value,
+    constant,
     is_none,
     keeps,
     tainted,
@@ -46,16 +43,19 @@ from partywall.scan.analysis.values import (
     value_of,
 )
 from partywall.scan.knowledge import UNKNOWN_PACKAGE, ends_with
+from partywall.scan.sources import Site
 
 _MAX_NESTING = 3
 _MAX_SEARCHED = 24
 
 
+@dataclass
 class LibraryStores(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, containers: Containers, files: Files) -> None:
-        super().__init__(interpreter)
-        self._containers = containers
-        self._files = files
+    _containers: Containers
+    _files: Files
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._filed: dict[Hashable, Obj] = {}
 
     def parts_of(self, values: Iterable[Value], depth: int = _MAX_NESTING) -> Value:
@@ -111,13 +111,7 @@ class LibraryStores(AnalysisPart):
         if row.keeps != "histories" and (row.stored == "outside" or (ids and row.stored == "outside-with-id")):
             made = self.filed_under(row, ids + self._own_server(arguments, receiver), None, name, site)
         else:
-            obj = self._heap.new(OPAQUE, site, name, arguments)
-            obj.library = row
-            obj.slots[FACTORY] = union(_given(arguments, row.factory))
-            made = value_of(obj)
-            # A team speaks for its members, so one finding is enough.
-            kept = (ref for ref in parts.refs if not (obj.shared and keeps(ref) == row.keeps == "history"))
-            obj.slots[PARTS] = Value(tuple(ref for ref in kept if ref not in obj.slots[FACTORY].refs))
+            made = self._new_store(row, call, parts)
         if "appends_to_its_history" in call.traits and self._heap.request:
             history = arguments.named.get("history", UNKNOWN)
             turn = self._heap.new(DICT, site)
@@ -134,6 +128,15 @@ class LibraryStores(AnalysisPart):
                 self._write(ref, documents, site)
         return made
 
+    def _new_store(self, row: Stateful, call: LibraryCall, parts: Value) -> Value:
+        obj = self._heap.new(OPAQUE, call.site, call.name, call.arguments)
+        obj.library = row
+        obj.slots[FACTORY] = union(_given(call.arguments, row.factory))
+        # A team of agents is reported once, not once for each member.
+        kept = (ref for ref in parts.refs if not (obj.shared and keeps(ref) == row.keeps == "history"))
+        obj.slots[PARTS] = Value(tuple(ref for ref in kept if ref not in obj.slots[FACTORY].refs))
+        return value_of(obj)
+
     def _own_server(self, arguments: CallArguments, receiver: Ref) -> list[Value]:
         """A store at an address, or behind a key, that the caller supplied is theirs alone."""
         given = [value for name, value in arguments.named.items() if "connections" in self._knowledge.traits(name)]
@@ -146,21 +149,21 @@ class LibraryStores(AnalysisPart):
 
     def holders(self, arguments: CallArguments) -> list[Value]:
         given = (value for name, value in arguments.named.items() if "holders" in self._knowledge.traits(name))
-        return [value for value in given if not value.refs or value.objects(OPAQUE, NAME, INSTANCE)]
+        return [value for value in given if not value.refs or value.may_be(OPAQUE, NAME, INSTANCE)]
 
     def filed_under(
         self, row: Stateful | Service, ids: Sequence[Value], store: Ref | None, name: str, site: Site
     ) -> Value:
         """The conversations that an id may select, in one object's memory or, with no `store`, outside the process."""
-        key = combine(self._heap, ids, site) if ids else value_of(Obj(CONSTANT, site, True, detail=name))
+        key = combine(self._heap, ids, site) if ids else value_of(constant(name, site))
         found = UNKNOWN
         for slot, place in keys_for(key, is_id=True):
             if place is None or (store and not store.shared):
-                obj = Obj(OPAQUE, site, False, name, CallArguments())
+                obj = opaque(site, name, shared=False)
             else:
                 # Files that merely spell the same id may well be different apps.
                 address = (store.obj.site if store else place.site.source, row.library, slot)
-                obj = self._filed.setdefault(address, Obj(OPAQUE, site, True, name, CallArguments()))
+                obj = self._filed.setdefault(address, opaque(site, name, shared=True))
                 self._heap.places.by_id.setdefault(obj, _described(place, row, ids, store, site))
             obj.library = obj.library or (
                 row if row.keeps != "histories" else row.model_copy(update={"keeps": "history"})
@@ -172,18 +175,14 @@ class LibraryStores(AnalysisPart):
         """Apply a method to the stores behind an object, and return what it reads from them."""
         traits, site, read = call.traits, call.site, NO_TAINTS
         for store in stores:
-            for ref in (
-                self._select(store, call.arguments, site, writes="writes" in traits)
-                if keeps(store) == "histories"
-                else [store]
-            ):
+            has_many = keeps(store) == "histories"
+            for ref in self._select(store, call.arguments, site, writes="writes" in traits) if has_many else [store]:
                 row = ref.obj.library
                 talks = "talks" in traits or (row is MISSING_HISTORY and not taints.isdisjoint(CONTENT))
+                ingests = "ingests" in traits and Data.UPLOAD in taints and keeps(ref) == "documents"
                 if "resets" in traits:
                     self._heap.clear(ref)
-                elif "writes" in traits or (
-                    "ingests" in traits and Data.UPLOAD in taints and keeps(ref) == "documents"
-                ):
+                elif "writes" in traits or ingests:
                     self._write(ref, taints, site)
                 elif talks and keeps(ref) in ("history", None):
                     self._talk(ref, taints, site, replays=isinstance(row, Stateful) and _replaces(row, call))
@@ -191,26 +190,23 @@ class LibraryStores(AnalysisPart):
                     read |= self._heap.flatten([Value((ref,))])
         return read
 
-    def _select(self, store: Ref, call: CallArguments, site: Site, *, writes: bool = False) -> list[Ref]:
+    def _select(self, store: Ref, arguments: CallArguments, site: Site, *, writes: bool = False) -> list[Ref]:
         row = store.obj.library
         assert isinstance(row, Stateful)
-        ids = self.ids_in(call, row.ids)
+        ids = self.ids_in(arguments, row.ids)
         factory = store.obj.slots.get(FACTORY, UNKNOWN)
-        if factory.objects(FUNCTION, PARTIAL, CLASS) or any(
-            self._knowledge.stateful(obj.name) for obj in factory.objects(NAME)
-        ):
+        if factory.may_be(*CALLABLES, CLASS) or any(self._knowledge.stateful(f.name) for f in factory.objects(NAME)):
             histories = self._interpreter.call(factory, CallArguments(ids or [UNKNOWN]), site)
             lists = [self._interpreter.attribute(Value((ref,)), "messages", site) for ref in histories.refs]
-            own = [ref for ref in union(lists).refs if ref.obj.kind is LIST]
-            return own + [ref for ref in histories.refs if ref.obj.library]
+            return [*union(lists).only(LIST).refs, *(ref for ref in histories.refs if ref.obj.library)]
         within = None if row.stored == "outside" else store
         keys = [ids, *([one] for one in ids if writes and row.ids_are_filters and len(ids) > 1)] if ids else []
         return [ref for key in keys for ref in self.filed_under(row, key, within, store.obj.name, site).refs]
 
-    def ids_in(self, call: CallArguments, names: Sequence[str | int]) -> list[Value]:
+    def ids_in(self, arguments: CallArguments, names: Sequence[str | int]) -> list[Value]:
         """The ids that a call names, outright or inside its configuration."""
         found: dict[Hashable, Value] = {}
-        level: list[tuple[str | int, Value]] = [*call.named.items(), *enumerate(call.positional)]
+        level: list[tuple[str | int, Value]] = [*arguments.named.items(), *enumerate(arguments.positional)]
         for _ in range(_MAX_NESTING + 1):
             below: list[tuple[str | int, Value]] = []
             for name, value in level:
@@ -232,7 +228,7 @@ class LibraryStores(AnalysisPart):
         name, site = call.name, call.site
         row = self._knowledge.service(name)
         if row is None and call.origin in ("project", "library") and isinstance(site.node, form.Call):
-            # A client that was made out of sight is known by the variable that holds it.
+            # A client whose construction was not seen is known by the variable that holds it.
             name = f"{UNKNOWN_PACKAGE}.{form.dotted(site.node)}"
             row = self._knowledge.service(name)
         if row is None or (row.only_with and not _given(call.arguments, row.only_with)):
@@ -242,7 +238,7 @@ class LibraryStores(AnalysisPart):
             part for value in _given(call.arguments, row.ids) for part in self._containers.unpacked(value) or [value]
         ]
         if row.default_id and is_shared and not ids:
-            ids = [value_of(Obj(CONSTANT, site, True, detail=row.default_id))]
+            ids = [value_of(constant(row.default_id, site))]
         if row.keeps == "documents":
             ids = [self._files.normalised(path) for path in ids]
         threads = [ref for ref in self.parts_of(ids, 0).refs if keeps(ref) == "history"]
@@ -276,9 +272,10 @@ class LibraryStores(AnalysisPart):
 
     def replace_contents(self, holder: Ref, name: str, value: Value, site: Site) -> bool:
         """Handles `agent.messages = ...` and `chain.memory = ...`. Says whether the assignment was one of those."""
+        parts = self.parts_of([value], 0)
         if self._knowledge.traits(name).isdisjoint(("contents", "holders")):
             # Such as `graph.checkpointer = saver`, after the graph was compiled.
-            given = tuple(ref for ref in self.parts_of([value], 0).refs if keeps(ref) == "histories")
+            given = tuple(ref for ref in parts.refs if keeps(ref) == "histories")
             if given and self._knowledge.origin(holder.obj.name) == "model":
                 self._heap.store(holder, PARTS, Value(given), site)
             return False
@@ -287,8 +284,8 @@ class LibraryStores(AnalysisPart):
             self._heap.clear(ref)
             if not ref.shared:
                 self._heap.store(ref, ITEMS, Value((), self._heap.flatten([value])), site)
-        if self.parts_of([value], 0).refs and self._knowledge.origin(holder.obj.name) == "model":
-            self._heap.store(holder, PARTS, self.parts_of([value], 0), site)
+        if parts.refs and self._knowledge.origin(holder.obj.name) == "model":
+            self._heap.store(holder, PARTS, parts, site)
         return bool(stores)
 
 
@@ -296,11 +293,12 @@ def _is_absent(value: Value) -> bool:
     return bool(value.refs) and not value.taints and all(is_none(obj) or obj.detail is False for obj, _ in value.refs)
 
 
-def _given(call: CallArguments, parameters: Sequence[str | int]) -> list[Value]:
+def _given(arguments: CallArguments, parameters: Sequence[str | int]) -> list[Value]:
     """The arguments that are given. A position stands in for the first name."""
-    values = [call.named[name] for name in parameters if isinstance(name, str) and name in call.named]
-    if parameters and parameters[0] not in call.named:
-        values += [call.positional[at] for at in parameters if isinstance(at, int) and at < len(call.positional)]
+    named, positional = arguments.named, arguments.positional
+    values = [named[name] for name in parameters if isinstance(name, str) and name in named]
+    if parameters and parameters[0] not in named:
+        values += [positional[at] for at in parameters if isinstance(at, int) and at < len(positional)]
     return [value for value in values if not _is_absent(value)]
 
 

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 
 from partywall.config.scan import Stateful
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments, LibraryCall, opaque
 from partywall.scan.analysis.footprints import RequestState
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import is_constant, keys_for
 from partywall.scan.analysis.rows import ASSUMED_TABLE, TABLE, TABLE_OF_TURNS
 from partywall.scan.analysis.values import (
@@ -22,21 +23,21 @@ from partywall.scan.analysis.values import (
     OPAQUE,
     TUPLE,
     UNKNOWN,
-    CallArguments,
     Cause,
     Data,
     EntryPoint,
-    LibraryCall,
     Obj,
     Place,
     Ref,
-    Site,
     StoredData,
     Taint,
     Taints,
     Value,
+    has_turns,
+    value_of,
 )
 from partywall.scan.knowledge.words import names_a_table_of_turns
+from partywall.scan.sources import Site
 
 _TRAITS = frozenset({"sql_calls", "row_fetches", "row_writes", "row_saves", "row_reads", "row_steps", "row_filters"})
 _SQL_WRITE = re.compile(r"\s*(?:insert|replace)\s[\w\s]*?into\s+[\"`\[]?([\w.]+)", re.IGNORECASE)
@@ -50,8 +51,8 @@ _ROLE = re.compile(r"\brole\b", re.IGNORECASE)
 
 
 class Tables(AnalysisPart):
-    def __init__(self, interpreter: Interpreter) -> None:
-        super().__init__(interpreter)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._tables: dict[Hashable, Obj] = {}
         self._read_only: dict[Hashable, tuple[str, Site, EntryPoint]] = {}
         """The tables that a request read before any wrote to them."""
@@ -75,7 +76,8 @@ class Tables(AnalysisPart):
         if "sql_calls" in traits or "row_fetches" in traits:
             return Value((), request.fetched) if request.fetched else None
         if "row_saves" in traits:
-            self._save(call, call.arguments.get(0) if call.arguments.positional else _whole(holder, receiver))
+            own = Value((Ref(holder),), receiver) if holder else UNKNOWN
+            self._save(call, call.arguments.get(0) if call.arguments.positional else own)
         elif "row_writes" in traits and (name := _table_named_by(call, holder)):
             self.insert(name, call.arguments.all(), call.site, is_turn="role" in call.arguments.named)
         elif "row_reads" in traits and (name := _table_named_by(call, holder)):
@@ -128,7 +130,7 @@ class Tables(AnalysisPart):
     def _store(self, name: str, library: Stateful, row: Taints, site: Site) -> None:
         address = (site.source, name.lower())
         if address not in self._tables:
-            table = self._tables[address] = Obj(OPAQUE, site, True, name, CallArguments())
+            table = self._tables[address] = opaque(site, name, shared=True)
             self._heap.places.by_id[table] = Place(Cause.CONSTANT, site, name, library)
             self._heap.note_change(address)
         self._heap.store(Ref(self._tables[address]), ITEMS, Value((), row), site)
@@ -136,9 +138,9 @@ class Tables(AnalysisPart):
     def rows(self, name: str, site: Site) -> Taints:
         address = (site.source, name.lower())
         if address in self._tables:
-            return self._heap.flatten([Value((Ref(self._tables[address]),))])
+            return self._heap.flatten([value_of(self._tables[address])])
         self._heap.watch(address)
-        # A product's queries are often given their filter by a layer that is not followed.
+        # A large project's queries are often given their filter by a layer that is not followed.
         if self._heap.request and not self._program.is_in_a_product(site.source):
             self._read_only.setdefault(address, (name, site, self._heap.request.entry))
         return NO_TAINTS
@@ -149,11 +151,8 @@ class Tables(AnalysisPart):
             return rows
         fallback = None
         for value in (leaf for given in filters for leaf in _leaves(given)):
-            if (
-                value.refs
-                and not value.taints
-                and all(is_constant(obj) or isinstance(obj.detail, bool) for obj, _ in value.refs)
-            ):
+            is_fixed = all(is_constant(obj) or isinstance(obj.detail, bool) for obj, _ in value.refs)
+            if value.refs and is_fixed and not value.taints:
                 continue
             places = (key.place for key in keys_for(value, is_id=True))
             fallback = next((place for place in places if place and place.cause is not Cause.CONSTANT), None)
@@ -165,13 +164,13 @@ class Tables(AnalysisPart):
         return frozenset(
             StoredData(data, self._heap.write_to(place, write.site, write.entry, write.data, grows=True))
             for data, write in (taint for taint in rows if isinstance(taint, StoredData))
-            if _has_turns(write.data)
+            if has_turns(write.data)
         )
 
 
 def _leaves(value: Value) -> list[Value]:
     """The values inside a filter, such as `{"user": name}` or the parameters of a statement."""
-    if value.objects(LIST):
+    if value.may_be(LIST):
         # A list does not keep its items apart, so a constant beside an id would pass for that id's default.
         return [UNKNOWN]
     records = value.objects(DICT, TUPLE)
@@ -181,14 +180,6 @@ def _leaves(value: Value) -> list[Value]:
 def _is_row(taint: Taint) -> bool:
     library = taint.write.place.library if isinstance(taint, StoredData) else None
     return library is not None and library.library == TABLE.library
-
-
-def _has_turns(data: frozenset[Data]) -> bool:
-    return Data.TURN in data or Data.REPLY in data
-
-
-def _whole(holder: Obj | None, taints: Taints) -> Value:
-    return Value((Ref(holder),), taints) if holder else UNKNOWN
 
 
 def _filters_in(call: LibraryCall) -> list[Value]:

@@ -1,19 +1,21 @@
-"""Functions of a whole project that take a user's words, but that no request was followed to.
+"""Functions of a whole project that take a user's text, but that no request was followed to.
 
-A product reaches much of its code in ways that cannot be followed, such as a graph that is kept in a database. So
+A large project reaches much of its code in ways that cannot be followed, such as a graph that is kept in a database. So
 each such function beside shared state is walked as if a request had called it, and what that finds is less certain.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from partywall.config.scan import Framework
 from partywall.scan import form
+from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.entries import defined_in
 from partywall.scan.analysis.imports import Imports
 from partywall.scan.analysis.inference import Inference, is_abstract
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import input_named
 from partywall.scan.analysis.stack import CallStack
 from partywall.scan.analysis.values import (
@@ -23,11 +25,9 @@ from partywall.scan.analysis.values import (
     LIST,
     PARTS,
     UNKNOWN,
-    CallArguments,
     Data,
     EntryPoint,
     Obj,
-    Site,
     Value,
     is_mutable,
     is_record,
@@ -35,9 +35,9 @@ from partywall.scan.analysis.values import (
     value_of,
 )
 from partywall.scan.knowledge.words import role_of, takes_users_words
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site, Source
 
-# Smaller apps are followed well enough, and what they do not call is left over.
+# Smaller apps are followed well enough, and what they do not call is dead code.
 _MIN_FILES = 20
 _SOME_SERVER = Framework(name="unknown")
 _ASIDE = re.compile(
@@ -48,12 +48,11 @@ _SHARES = re.compile(
 )
 
 
+@dataclass
 class Unreached(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, imports: Imports, inference: Inference, stack: CallStack) -> None:
-        super().__init__(interpreter)
-        self._imports = imports
-        self._inference = inference
-        self._stack = stack
+    _imports: Imports
+    _inference: Inference
+    _stack: CallStack
 
     def files(
         self, entries: list[EntryPoint], asking: set[Source]
@@ -92,12 +91,8 @@ class Unreached(AnalysisPart):
         if any(row.script for row in self._program.frameworks_of(source)):
             return
         scope = self._imports.scope_of(source)
-        if (
-            project
-            and "global " not in source.text
-            and "\nlet " not in source.text
-            and not any(_is_state(obj) for value in scope.slots.values() for obj, _ in value.refs)
-        ):
+        rebinds = "global " in source.text or "\nlet " in source.text
+        if project and not rebinds and not any(_is_state(obj) for held in scope.slots.values() for obj, _ in held.refs):
             return
         classes = (
             obj for value in [*scope.slots.values()] for obj in value.objects(CLASS) if obj.site.source is source
@@ -126,11 +121,7 @@ def _by_name(parameter: form.Parameter, default: Value | None, function: Obj) ->
         return default
     if takes_users_words(parameter.name):
         return tainted(Data.TEXT)
-    return (
-        tainted(input_named(parameter.name))
-        if role_of(parameter.name) in ("identity", "setting")
-        else tainted(Data.FRESH)
-    )
+    return tainted(input_named(parameter.name) if role_of(parameter.name) in ("identity", "setting") else Data.FRESH)
 
 
 def _is_served_code(source: Source, home: Path) -> bool:

@@ -1,33 +1,14 @@
 """What the analysis computes with: objects, references to them, and taints that say where data came from."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum, auto
 from typing import Any, NamedTuple
 
 from partywall.config.scan import Framework, Service, Stateful
-from partywall.scan import form
-from partywall.scan.sources import Source
+from partywall.scan.sources import Site
 
 _FEW_REFS, _MAX_REFS = 6, 24
-
-
-class Site(NamedTuple):
-    source: Source
-    node: form.Node
-
-    @property
-    def line(self) -> int:
-        return self.node.span.lineno
-
-    @property
-    def position(self) -> tuple[str, int, int]:
-        """Sorts sites in the same way in every run."""
-        return self.source.path.as_posix(), self.line, self.node.span.col_offset
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.source.lines[self.line - 1 : self.node.span.end_lineno])
 
 
 class Data(StrEnum):
@@ -53,6 +34,7 @@ class Data(StrEnum):
 
 
 CONTENT = frozenset({Data.TEXT, Data.UPLOAD, Data.REPLY, Data.RESULT})
+IDS = frozenset({Data.IDENTITY, Data.FRESH})
 
 
 class Cause(StrEnum):
@@ -138,6 +120,15 @@ class Fallback(NamedTuple):
 Taint = Data | StoredData | Fallback
 Taints = frozenset[Taint]
 NO_TAINTS: Taints = frozenset()
+
+
+def has_content(taints: Taints) -> bool:
+    """Whether they include content, be it this caller's or what another stored."""
+    return any((taint.data if isinstance(taint, StoredData) else taint) in CONTENT for taint in taints)
+
+
+def has_turns(taints: Taints) -> bool:
+    return Data.TURN in taints or Data.REPLY in taints
 
 
 class ObjKind(IntEnum):
@@ -243,6 +234,10 @@ class Value:
     def objects(self, *kinds: ObjKind) -> list[Obj]:
         return [obj for obj, _ in self.refs if obj.kind in kinds]
 
+    def only(self, *kinds: ObjKind) -> "Value":
+        """The references to objects of these kinds, with no taints."""
+        return Value(tuple(ref for ref in self.refs if ref.obj.kind in kinds))
+
     def may_be(self, *kinds: ObjKind) -> bool:
         for obj, _ in self.refs:  # noqa: SIM110 - twice as fast as any()
             if obj.kind in kinds:
@@ -322,65 +317,13 @@ def is_record(obj: Obj) -> bool:
     return obj.kind is INSTANCE and bool(obj.detail.detail.fields)
 
 
+def is_service(obj: Obj) -> bool:
+    """Whether it is an instance of any other class of the project."""
+    return obj.kind is INSTANCE and not is_record(obj)
+
+
 def function_in(obj: Obj) -> Obj | None:
     """The function that a callable runs, through any arguments that are bound to it."""
     if obj.kind is PARTIAL:
         return next(filter(None, (function_in(inner) for inner, _ in obj.detail[0].refs)), None)
     return obj if obj.kind is FUNCTION else None
-
-
-Supply = Callable[[form.Parameter, Value | None, Obj], Value]
-
-
-@dataclass(slots=True)
-class CallArguments:
-    positional: list[Value] = field(default_factory=list)
-    named: dict[str, Value] = field(default_factory=dict)
-    spread: Value = UNKNOWN
-    """What was spread into the call, where it could not be told apart."""
-    supply: Supply | None = None
-    """Fills the parameters that are left, as a framework does: from the parameter, its default and its function."""
-
-    def given(self) -> list[Value]:
-        return [*self.positional, *self.named.values()]
-
-    def all(self) -> list[Value]:
-        return [*self.positional, *self.named.values(), self.spread]
-
-    def get(self, position: int, *names: str) -> Value:
-        if position < len(self.positional):
-            return self.positional[position]
-        for name in names:
-            if name in self.named:
-                return self.named[name]
-        return UNKNOWN
-
-
-class LibraryCall(NamedTuple):
-    name: str
-    method: str
-    traits: frozenset[str]
-    origin: str
-    arguments: CallArguments
-    site: Site
-
-
-@dataclass(slots=True)
-class Closure:
-    node: form.Function
-    scope: Obj
-    defaults: dict[str, Value]
-    cache: Site | None = None
-    """Where it was told to hand every caller the same result."""
-
-
-@dataclass(slots=True)
-class ClassInfo:
-    node: form.Class
-    scope: Obj
-    lineage: list[Obj]
-    """The class, and then the project's classes that it inherits from."""
-    foreign_bases: list[Obj]
-    fields: list[str]
-    """For a dataclass or a model: the attributes that each instance gets its own copy of."""
-    cache: Site | None = None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tree_sitter import Node
 
 from partywall.scan import form
-from partywall.scan.javascript.expressions import ExpressionLowering, bindings, unknown
+from partywall.scan.javascript.expressions import ExpressionLowering, bindings
 from partywall.scan.javascript.parsing import has_keyword, parts_of, span_of, text_of
 
 SERVER_ACTION = "server_action"
@@ -142,7 +142,7 @@ class DefinitionLowering(ExpressionLowering):
 
     def _value(self, member: Node) -> form.Node:
         value, span = member.child_by_field_name("value"), span_of(member)
-        return self.named(value, _name_of(member), span) if value else unknown(span)
+        return self.named(value, _name_of(member), span) if value else form.unknown(span)
 
     def _parameter(self, node: Node) -> tuple[form.Parameter, Node | None]:
         """Also return the pattern that takes the parameter apart, if it has no name of its own."""

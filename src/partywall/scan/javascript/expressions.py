@@ -53,7 +53,7 @@ class ExpressionLowering(ABC):
             "meta_property": lambda node, span: form.Name(span, "process"),
             "number": self._number,
             "object": self._object,
-            "sequence_expression": lambda node, span: last_of([self.expression(e, span) for e in parts_of(node)]),
+            "sequence_expression": lambda node, span: form.last_of([self.expression(e, span) for e in parts_of(node)]),
             "spread_element": lambda node, span: form.Spread(span, self.expression(parts_of(node)[0], span)),
             "string": lambda node, span: form.Constant(span, text_of(node)[1:-1]),
             "subscript_expression": self._subscript,
@@ -74,7 +74,7 @@ class ExpressionLowering(ABC):
     def expression(self, node: Node | None, span: form.Span) -> form.Node:
         """Lower a node, which may be missing from the one at `span`."""
         handler = self._handlers.get(node.type) if node else None
-        return handler(node, span_of(node)) if node and handler else unknown(span)
+        return handler(node, span_of(node)) if node and handler else form.unknown(span)
 
     def field(self, node: Node, name: str) -> form.Node:
         child = node.child_by_field_name(name)
@@ -133,7 +133,7 @@ class ExpressionLowering(ABC):
     def _assignment(self, node: Node, span: form.Span) -> form.Node:
         left, right = parts_of(node)[0], node.child_by_field_name("right")
         value = self.named(right, text_of(left).rpartition(".")[2], span)
-        return self.lazy_assignment(node) or last_of(self.bind(left, value, declares=False))
+        return self.lazy_assignment(node) or form.last_of(self.bind(left, value, declares=False))
 
     def _augmented(self, node: Node, span: form.Span) -> form.Node:
         left, value = parts_of(node)[0], self.field(node, "right")
@@ -143,7 +143,7 @@ class ExpressionLowering(ABC):
 
     def _if_unset(self, target: Node, value: form.Node, span: form.Span) -> form.Node:
         """An assignment that only the first request makes is no reset."""
-        return last_of(
+        return form.last_of(
             [form.Branches(span, [], [self.bind(target, value, declares=False), []]), self.expression(target, span)]
         )
 
@@ -164,7 +164,9 @@ class ExpressionLowering(ABC):
             operands = list(operands[0].operands)
         operands.append(self.field(node, "right"))
         return (
-            last_of(operands) if operator == "&&" else form.Operation(span, _OPERATORS.get(operator, "test"), operands)
+            form.last_of(operands)
+            if operator == "&&"
+            else form.Operation(span, _OPERATORS.get(operator, "test"), operands)
         )
 
     def _ternary(self, node: Node, span: form.Span) -> form.Node:
@@ -229,7 +231,7 @@ class ExpressionLowering(ABC):
     def _number(self, node: Node, span: form.Span) -> form.Node:
         with suppress(ValueError):
             return form.Constant(span, int(text_of(node)))
-        return unknown(span)
+        return form.unknown(span)
 
     def _yield(self, node: Node, span: form.Span) -> form.Node:
         return form.Return(span, self.expression(next(iter(parts_of(node)), None), span), leaves=False)
@@ -238,16 +240,6 @@ class ExpressionLowering(ABC):
 def bindings(span: form.Span) -> form.Node:
     """A worker is handed its `env` with each request, but it is the one that it could import, and no input."""
     return form.Import(span, "cloudflare:workers", "env", "cloudflare_workers.env")
-
-
-def unknown(span: form.Span) -> form.Node:
-    return form.Operation(span, "test", [])
-
-
-def last_of(nodes: list[form.Node]) -> form.Node:
-    """Return a node that evaluates them all, and has the value of the last."""
-    *earlier, last = nodes
-    return form.Operation(last.span, "either", [form.Operation(last.span, "test", earlier), last]) if earlier else last
 
 
 def exported_name(node: Node) -> str | None:

@@ -65,4 +65,4 @@ def _assigned(span: form.Span, target: form.Node, sources: list[form.Node]) -> f
     if isinstance(target, form.Record):
         return form.Record(span, [*target.entries, *((None, source) for source in sources)])
     updates = [form.Call(span, form.Attribute(span, target, "update"), [source]) for source in sources]
-    return form.Operation(span, "either", [form.Operation(span, "test", updates), target])
+    return form.last_of([*updates, target])

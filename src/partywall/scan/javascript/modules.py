@@ -59,9 +59,8 @@ class ScriptModules:
         if package := self._workspaces.get(name):
             home, main = package
             rest = specifier[len(name) + 1 :]
-            yield from (
-                (home / rest, home / "src" / rest, home / main) if not rest else (home / rest, home / "src" / rest)
-            )
+            yield from (home / rest, home / "src" / rest)
+            yield from () if rest else (home / main,)
 
     def _file_at(self, path: Path) -> Source | None:
         path = _absolute(path)
@@ -73,7 +72,7 @@ class ScriptModules:
     def _aliases_for(self, folder: Path) -> list[tuple[str, str]]:
         """Return the patterns that apply in a folder, each with the path that it stands for."""
         found = [] if folder == folder.parent else self._aliases(folder.parent)
-        imports = _table(_read(folder / "package.json"), "imports")
+        imports = _as_table(_read(folder / "package.json").get("imports"))
         found = [(key, str(folder / path)) for key, path in imports.items() if isinstance(path, str)] + found
         return [*_paths_in(folder / "tsconfig.json"), *_paths_in(folder / "jsconfig.json"), *found]
 
@@ -86,9 +85,9 @@ class ScriptModules:
 
 def _paths_in(file: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
     config = _read(file)
-    options = _table(config, "compilerOptions")
+    options = _as_table(config.get("compilerOptions"))
     base = file.parent / str(options.get("baseUrl", "."))
-    for pattern, targets in _table(options, "paths").items():
+    for pattern, targets in _as_table(options.get("paths")).items():
         yield from ((pattern, str(base / str(target))) for target in (targets if isinstance(targets, list) else ()))
     if "baseUrl" in options:
         yield "*", str(base / "*")
@@ -103,13 +102,13 @@ def _read(file: Path) -> dict[str, Any]:
         # A comma may be the last of its list only once a comment after it has gone.
         for _ in range(2):
             text = _COMMENT_OR_LAST_COMMA.sub(lambda match: match[1] or "", text)
-        return _table({"": json.loads(text)}, "")
+        return _as_table(json.loads(text))
     except (OSError, ValueError, RecursionError):
         return {}
 
 
-def _table(holder: dict[str, Any], key: str) -> dict[str, Any]:
-    return value if isinstance(value := holder.get(key), dict) else {}
+def _as_table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _absolute(path: Path) -> Path:

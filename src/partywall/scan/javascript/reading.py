@@ -39,12 +39,8 @@ class Script(Source):
     problem: str = ""
     """Why it cannot be followed, which matters only if something needs it."""
 
-    @property
-    def has_one_user(self) -> bool:
-        return self._has_one_user
-
     @cached_property
-    def _has_one_user(self) -> bool:
+    def has_one_user(self) -> bool:
         if _BUNDLED.search(self.text) or _TERMINAL.search(self.text):
             return True
         if not _BROWSER.search(self.text):

@@ -6,7 +6,7 @@ from tree_sitter import Node
 
 from partywall.scan import form
 from partywall.scan.javascript.definitions import SERVER_ACTION, DefinitionLowering, is_constructor, says_use_server
-from partywall.scan.javascript.expressions import CLASSES, FUNCTIONS, exported_name, unknown
+from partywall.scan.javascript.expressions import CLASSES, FUNCTIONS, exported_name
 from partywall.scan.javascript.modules import outside_name
 from partywall.scan.javascript.parsing import has_keyword, parts_of, span_of, text_of
 
@@ -116,7 +116,7 @@ class StatementLowering(DefinitionLowering):
         handler, final = (node.child_by_field_name(name) for name in ("handler", "finalizer"))
         body, caught, last = (each and self.block(each.child_by_field_name("body")) for each in (node, handler, final))
         error = handler and handler.child_by_field_name("parameter")
-        caught = [*(self.bind(error, unknown(span), declares=True) if error else ()), *(caught or ())]
+        caught = [*(self.bind(error, form.unknown(span), declares=True) if error else ()), *(caught or ())]
         return [form.Try(span, body or [], [caught] if handler else [], last or [])]
 
     def _import(self, node: Node, span: form.Span) -> _Block:

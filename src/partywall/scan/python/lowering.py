@@ -42,7 +42,7 @@ class _Lowering:
 
     def value(self, node: ast.expr) -> form.Node:
         lower = self._EXPRESSIONS.get(type(node))
-        return lower(self, node) if lower else form.Operation(node, "test", ())
+        return lower(self, node) if lower else form.unknown(node)
 
     def _values(self, nodes: Iterable[ast.expr]) -> list[form.Node]:
         return [self.value(node) for node in nodes]
@@ -223,9 +223,7 @@ class _Lowering:
         body, handlers = self.block(node.body + node.orelse), []
         for handler in node.handlers:
             names = [form.Name(handler, handler.name)] if handler.name else []
-            handlers.append(
-                [form.Assign(handler, names, form.Operation(handler, "test", ())), *self.block(handler.body)]
-            )
+            handlers.append([form.Assign(handler, names, form.unknown(handler)), *self.block(handler.body)])
         yield form.Try(node, body, handlers, self.block(node.finalbody))
 
     def _with(self, node: ast.With | ast.AsyncWith) -> Iterator[form.Node]:

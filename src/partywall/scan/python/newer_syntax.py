@@ -1,7 +1,7 @@
 """Rewrite the syntax of Python 3.12 to 3.14 as 3.11 spells it. Every line keeps its number."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, AnyStr
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -26,7 +26,7 @@ def in_older_syntax(text: str) -> str:
     language, code = Language(tree_sitter_python.language()), text.encode(errors="replace")
     found = QueryCursor(Query(language, _NEWER)).captures(Parser(language).parse(code).root_node)
     edits = [edit for kind, nodes in found.items() for node in nodes for edit in _edits(kind, node, code)]
-    return _edited(code, 0, len(code), edits).decode(errors="replace")
+    return edited(code, 0, len(code), edits).decode(errors="replace")
 
 
 def _edits(kind: str, node: "Node", code: bytes) -> Iterator[_Edit]:
@@ -54,7 +54,7 @@ def _as_concatenation(string: "Node", code: bytes) -> bytes | None:
         inner = part.child_by_field_name("expression") if part.type == "interpolation" else None
         if inner:
             nested = [edit for node in _strings_in(inner) for edit in _edits("string", node, code)]
-            spelt = _edited(code, inner.start_byte, inner.end_byte, nested)
+            spelt = edited(code, inner.start_byte, inner.end_byte, nested)
             terms.append(b"\n" * code.count(b"\n", done, inner.start_byte) + b"(" + spelt + b")")
             done = inner.end_byte
         elif part.type == "string_content":
@@ -70,11 +70,11 @@ def _strings_in(node: "Node") -> Iterator["Node"]:
             yield from _strings_in(child)
 
 
-def _edited(code: bytes, done: int, stop: int, edits: list[_Edit]) -> bytes:
-    """An edit inside another is left out."""
-    pieces = []
+def edited(code: AnyStr, done: int, stop: int, edits: list[tuple[int, int, AnyStr]]) -> AnyStr:
+    """The code from `done` to `stop`, with each range replaced. An edit inside another is left out."""
+    pieces: list[AnyStr] = []
     for start, end, replacement in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
         if start >= done:
             pieces += [code[done:start], replacement]
             done = end
-    return b"".join([*pieces, code[done:stop]])
+    return code[:0].join([*pieces, code[done:stop]])

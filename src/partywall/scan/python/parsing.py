@@ -6,7 +6,7 @@ import symtable
 import warnings
 from dataclasses import dataclass
 
-from partywall.scan.python.newer_syntax import in_older_syntax
+from partywall.scan.python.newer_syntax import edited, in_older_syntax
 from partywall.scan.sources import Source, UnreadableError
 
 # The parser needs several hundred bytes for each item of a list.
@@ -80,9 +80,4 @@ def _without_bulk(text: str) -> str:
             stack[-1].has_names |= inner.has_names
             if inner.commas > _ITEMS_KEPT and not inner.has_names:
                 cuts.append((inner.cut_from, inner.cut_to))
-    pieces, done = [], 0
-    for start, end in sorted(cuts):
-        if start >= done:
-            pieces += [text[done:start], "\n" * text.count("\n", start, end)]
-            done = end
-    return "".join([*pieces, text[done:]])
+    return edited(text, 0, len(text), [(start, end, "\n" * text.count("\n", start, end)) for start, end in cuts])

@@ -1,27 +1,16 @@
 """Plain functions from files that were not scanned, called with no id. What they keep, they keep for everyone."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from partywall.config.scan import Stateful
 from partywall.scan import form
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.arguments import LibraryCall, opaque
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.rows import MISSING_HISTORY, MISSING_INDEX
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.tables import Tables
-from partywall.scan.analysis.values import (
-    ITEMS,
-    NAME,
-    NO_TAINTS,
-    OPAQUE,
-    CallArguments,
-    Data,
-    LibraryCall,
-    Obj,
-    Ref,
-    Taints,
-    tainted,
-    value_of,
-)
+from partywall.scan.analysis.values import ITEMS, NAME, NO_TAINTS, Data, Obj, Ref, Taints, tainted, value_of
 from partywall.scan.knowledge.words import (
     gives_an_answer,
     is_about_history,
@@ -37,15 +26,17 @@ from partywall.scan.knowledge.words import (
 _AMBIENT_SESSIONS = ("Streamlit", "Chainlit", "Mesop", "NiceGUI")
 
 
+@dataclass
 class MissingFunctions(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, stores: LibraryStores, tables: Tables) -> None:
-        super().__init__(interpreter)
-        self._stores = stores
-        self._tables = tables
+    _stores: LibraryStores
+    _tables: Tables
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._assumed: dict[Hashable, Obj] = {}
 
     def lend_histories(self, call: LibraryCall) -> None:
-        """A history that the file never fills, but hands over with a user's words, is there for the callee to fill."""
+        """A history that the file never fills, but hands over with a user's text, is there for the callee to fill."""
         for ref in (ref for value in call.arguments.all() for ref in value.refs if ref.obj.shared):
             obj = ref.obj
             is_empty = isinstance(obj.site.node, form.Items) and not obj.site.node.items and not obj.cause
@@ -95,7 +86,7 @@ class MissingFunctions(AnalysisPart):
 
     def _store(self, address: Hashable, row: Stateful, label: str, call: LibraryCall) -> Obj:
         if address not in self._assumed:
-            store = self._assumed[address] = Obj(OPAQUE, call.site, True, call.name, CallArguments())
+            store = self._assumed[address] = opaque(call.site, call.name, shared=True)
             store.library, store.label = row, label
             self._heap.note_change(address)
         return self._assumed[address]

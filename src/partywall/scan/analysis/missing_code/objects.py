@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from partywall.config.scan import Stateful
 from partywall.scan import form
-from partywall.scan.analysis.interpreter import AnalysisPart, Interpreter
+from partywall.scan.analysis.arguments import LibraryCall, opaque
+from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.missing_code.functions import MissingFunctions, passes_more, positional_nodes
 from partywall.scan.analysis.rows import MISSING, MISSING_HISTORY, MISSING_INDEX
 from partywall.scan.analysis.stores import LibraryStores
@@ -19,7 +20,6 @@ from partywall.scan.analysis.values import (
     OPAQUE,
     UNKNOWN,
     Data,
-    LibraryCall,
     Obj,
     Ref,
     StoredData,
@@ -52,11 +52,13 @@ _CHAT = re.compile(r"(?:(?:^|\.)(?:chat|chat_session|convo)|[a-z]Chat|[cC]hatSes
 _STORES = (("checkpointer", "thread_id", _THREADS), ("session_service", "session_id", _SESSIONS))
 
 
+@dataclass
 class MissingObjects(AnalysisPart):
-    def __init__(self, interpreter: Interpreter, stores: LibraryStores, functions: MissingFunctions) -> None:
-        super().__init__(interpreter)
-        self._stores = stores
-        self._functions = functions
+    _stores: LibraryStores
+    _functions: MissingFunctions
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._with_history: set[Obj] = set()
 
     def notice_arguments(self, call: LibraryCall) -> None:
@@ -73,8 +75,6 @@ class MissingObjects(AnalysisPart):
 
     def read_call(self, call: LibraryCall, given: Sequence[Ref], taints: Taints) -> LibraryCall:
         """What the arguments of a missing function show: that it continues a history, and under which ids."""
-        if call.origin != "project":
-            return call
         if Data.TEXT in taints and any(
             ref.shared and (keeps(ref) == "history" or ref.obj.library is _COLLECTIONS) for ref in given
         ):
@@ -84,25 +84,25 @@ class MissingObjects(AnalysisPart):
         names = (_SYNONYMS.get(name) or name.removesuffix("_id") + "_id" for name in _spelt(call))
         ids = {name: value for name, value in zip(names, call.arguments.positional, strict=False) if name in _IDS}
         named = ids | call.arguments.named
-        is_filed = not named.keys().isdisjoint(_IDS)
+        is_keyed = not named.keys().isdisjoint(_IDS)
         # Under any name, another of the caller's ids may be part of the key.
         others = (value for value in call.arguments.all() if all(value is not named.get(name) for name in _IDS))
         owner = next(
             (value for value in others if Data.IDENTITY in value.taints and Data.TEXT not in value.taints), None
         )
-        if is_filed and owner:
+        if is_keyed and owner:
             named = {"user_id": owner} | named
         is_asked = answers(call.method) or remembers(call.method) or takes_a_message(call.method)
-        if is_filed and Data.TEXT in taints and is_asked:
+        if is_keyed and Data.TEXT in taints and is_asked:
             call = call._replace(traits=call.traits | {"talks"})
-        elif is_filed and (use := use_of_store(call.name)):
-            call = call._replace(traits=call.traits | {f"{use}s", "filed"})
-        elif not is_filed and Data.TEXT in taints and not any(map(self._may_hold_an_id, call.arguments.all())):
+        elif is_keyed and (use := use_of_store(call.name)):
+            call = call._replace(traits=call.traits | {f"{use}s", "keyed"})
+        elif not is_keyed and Data.TEXT in taints and not any(map(self._may_hold_an_id, call.arguments.all())):
             self._functions.lend_histories(call)
-        return call._replace(arguments=replace(call.arguments, named=named)) if is_filed else call
+        return call._replace(arguments=replace(call.arguments, named=named)) if is_keyed else call
 
     def talk_over_http(self, call: LibraryCall) -> None:
-        """A server that is sent a user's words with a conversation's id keeps that conversation."""
+        """A server that is sent a user's text with a conversation's id keeps that conversation."""
         stores = self._stores
         in_url = (taint for taint in call.arguments.get(0, "url").taints if isinstance(taint, StoredData))
         pointers = frozenset(taint for taint in in_url if taint.write.place.name.endswith(_CONVERSATION_IDS))
@@ -133,21 +133,19 @@ class MissingObjects(AnalysisPart):
     def stored_beside(self, callee: Ref, call: LibraryCall) -> Taints:
         """A missing method can read the turns that its caller put in the object's attributes."""
         owner = callee.obj.owner
-        if call.origin != "project" or owner is None or callee.obj.kind is not NAME or "resets" in call.traits:
+        if owner is None or callee.obj.kind is not NAME or "resets" in call.traits:
             return NO_TAINTS
         self._heap.watch(owner)
         names = [name for name in owner.slots if isinstance(name, str) and is_conversational(name)]
         return self._heap.flatten(self._heap.load(Ref(owner, callee.via), name) or UNKNOWN for name in names)
 
     def store_behind(self, callee: Ref, call: LibraryCall) -> Value:
-        if call.origin != "project":
-            return UNKNOWN
         owner = callee.obj.owner if callee.obj.kind is NAME else None
         receiver = Ref(owner or callee.obj, callee.via)
         if not receiver.shared:
             return UNKNOWN
-        if not call.traits.isdisjoint(("talks", "filed")) and (row := self._store_named_by(call)):
-            store = Obj(OPAQUE, callee.obj.site, True, call.name)
+        if not call.traits.isdisjoint(("talks", "keyed")) and (row := self._store_named_by(call)):
+            store = opaque(callee.obj.site, call.name, shared=True)
             store.library = row
             return value_of(store)
         if _collection_in(call) or any(map(self._may_hold_an_id, call.arguments.all())):
@@ -180,24 +178,16 @@ class MissingObjects(AnalysisPart):
         # Such as `bot.clear_history()`, which is not told whose.
         has_one_history = is_about_history(call.method) and not call.arguments.positional and not call.arguments.named
         is_asked = "talks" in call.traits or answers(call.method) or takes_a_message(call.method)
-        is_told = is_asked and Data.TEXT in given and not passes_more(call)
+        is_sent_text = is_asked and Data.TEXT in given and not passes_more(call)
         if owner.kind is not OPAQUE:
-            # It may be a module, so only the ways in which Gemini's chats and ConversationChain are used count.
-            spelt = form.dotted(call.site.node).rpartition(".")[0]
-            is_chat = call.method.startswith(("send_message", "sendMessage")) and bool(_CHAT.search(spelt))
-            is_chain = (
-                call.method == "predict" and suggests_history(owner.label) and [*call.arguments.named] == ["input"]
-            )
-            return (
-                MISSING_HISTORY if is_told and (is_chain or (is_chat and len(call.arguments.positional) == 1)) else None
-            )
+            return MISSING_HISTORY if is_sent_text and _is_used_as_a_chat(owner, call) else None
         # A framework that calls the method itself may well pass it the caller's history.
         is_named = (
             "talks" in call.traits
             and (suggests_history(names) or "chat_engine" in names)
             and not self._is_handler(owner)
         )
-        converses = is_told and (owner in self._with_history or is_named)
+        converses = is_sent_text and (owner in self._with_history or is_named)
         return MISSING_HISTORY if has_one_history or converses else None
 
     def _is_handler(self, owner: Obj) -> bool:
@@ -205,10 +195,17 @@ class MissingObjects(AnalysisPart):
         return bool(request and any(ref.obj.owner is owner for ref in request.entry.handler.refs))
 
     def _may_hold_an_id(self, value: Value) -> bool:
-        if value.taints == {Data.FRESH} and not value.objects(LIST, DICT):
+        if value.taints == {Data.FRESH} and not value.may_be(LIST, DICT):
             return True
-        records = Value(tuple(ref for ref in value.refs if ref.obj.kind in (INSTANCE, DICT)), value.taints)
-        return Data.IDENTITY in self._heap.flatten([records])
+        return Data.IDENTITY in value.taints | self._heap.flatten([value.only(INSTANCE, DICT)])
+
+
+def _is_used_as_a_chat(owner: Obj, call: LibraryCall) -> bool:
+    """A name may be a module, so only the ways in which Gemini's chats and ConversationChain are used count."""
+    if call.method == "predict":
+        return suggests_history(owner.label) and [*call.arguments.named] == ["input"]
+    is_named = bool(_CHAT.search(form.dotted(call.site.node).rpartition(".")[0]))
+    return is_named and call.method.startswith(("send_message", "sendMessage")) and len(call.arguments.positional) == 1
 
 
 def _collection_in(call: LibraryCall) -> list[Value]:
