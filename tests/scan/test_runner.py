@@ -159,7 +159,7 @@ def test_a_model_call_whose_client_comes_from_elsewhere_counts_as_not_reached(he
 
 
 @pytest.mark.parametrize(("folder", "found"), [("services", ["medium"]), ("scripts", [])])
-def test_in_a_product_a_chat_function_is_followed_even_if_no_entry_point_leads_to_it(here, sound, folder, found):
+def test_in_a_project_a_chat_function_is_followed_even_if_no_entry_point_leads_to_it(here, sound, folder, found):
     for number in range(20):
         Path(f"part{number}.py").write_text("STEP = 'converse'")
     Path("app.py").write_text(f"{sound}import part0\npart0.STEP")
@@ -186,7 +186,7 @@ def test_a_scan_that_runs_out_of_time_gives_what_it_has_and_no_baseline(here, le
 
 def test_shared_code_is_not_walked_again_for_each_route(here, monkeypatch):
     walks = []
-    monkeypatch.setattr("partywall.scan.program.Program.keep_time", lambda self: walks.append(1))
+    monkeypatch.setattr("partywall.scan.program.Program.check_deadline", lambda self: walks.append(1))
     steps = "".join(f"def step{n}(text):\n    return {{'next': step{n + 1}(text)}}\n" for n in range(50))
     routes = "".join(f"@app.post('/{n}')\ndef route{n}(text):\n    return step0(text)\n" for n in range(100))
     assert run(f"from fastapi import FastAPI\napp = FastAPI()\n{steps}{routes}").verdict == "no_signal"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import get_args
 
 from partywall.findings import Finding, Location, Verdict
+from partywall.scan.analysis.assumed_stores import ASSUMED_TABLE, MISSING
 from partywall.scan.analysis.footprints import Audience, Exposure
-from partywall.scan.analysis.rows import ASSUMED_TABLE, MISSING
 from partywall.scan.analysis.values import EntryPoint
 from partywall.scan.discovery import repository_root
 from partywall.scan.language import Language
@@ -20,11 +20,11 @@ from partywall.scan.sources import Site, Source
 
 _MAX_SOURCE_CHARS = 200
 _AUDIENCES = get_args(Audience)
-_BY_NAMES = (
+_BY_MISSING_FILE = (
     "Part of the path is in a file that was not scanned, and is judged by its names. Scan the whole app to be sure."
 )
 _BY_TABLE_NAME = "This file does not write to the table, so what it holds is judged by its name."
-_BY_NAMESAKE = "A call on the way could not be followed, and is judged by the names of its method or its parameters."
+_BY_METHOD_NAME = "A call on the way could not be followed, and is judged by the names of its method or its parameters."
 _CREDENTIAL = re.compile(
     r"""(?ix) (?: key | token | secret | password | passwd ) \w* ["']? \s* [=:] \s* ["'] ([^"'\s]{16,}) ["']
     | :// [^/\s:@]* : ([^@\s"']+) @
@@ -38,7 +38,7 @@ def describe(exposures: Iterable[tuple[Exposure, EntryPoint]], program: Program)
         by_place[exposure.stored.write.place.site].append((exposure, entry))
     described, repeats = [], Counter[str]()
     for site in sorted(by_place, key=lambda site: site.position):
-        finding = _finding(*min(by_place[site], key=lambda pair: _strength(*pair)))
+        finding = _finding(*min(by_place[site], key=lambda pair: _rank(*pair)))
         identity = _identity(site, finding, program.language)
         repeats[identity] += 1
         digest = hashlib.sha256(f"{identity}\0{repeats[identity]}".encode(errors="replace")).hexdigest()[:32]
@@ -50,7 +50,7 @@ def shown_path(path: Path) -> str:
     return os.fsencode(path.as_posix()).decode(errors="replace")
 
 
-def _strength(exposure: Exposure, entry: EntryPoint) -> tuple[object, ...]:
+def _rank(exposure: Exposure, entry: EntryPoint) -> tuple[object, ...]:
     """Sorts the most telling exposure first, and the same one in every run."""
     rule, confidence = judge(exposure, entry)
     write = exposure.stored.write
@@ -106,7 +106,7 @@ def _what_is_guessed(exposure: Exposure, entry: EntryPoint, library: str | None)
         return f"No entry point was followed to {entry.name}. Its parameters' names suggest that requests call it."
     if exposure.stored.write.place.library is ASSUMED_TABLE:
         return _BY_TABLE_NAME
-    return _BY_NAMES if library == MISSING else _BY_NAMESAKE if exposure.is_guessed else None
+    return _BY_MISSING_FILE if library == MISSING else _BY_METHOD_NAME if exposure.is_guessed else None
 
 
 def _location(role: str, site: Site) -> Location:

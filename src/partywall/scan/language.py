@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.sources import Source
 
 
@@ -41,7 +41,7 @@ class Language(ABC):
         """The file's code, or None if it is no part of the program. Raises UnreadableError."""
 
     @abstractmethod
-    def lower(self, source: Source) -> form.Module:
+    def lower(self, source: Source) -> ir.Module:
         """Raises UnreadableError."""
 
     def check(self, source: Source) -> None:
@@ -72,6 +72,6 @@ class Language(ABC):
         """Whether an import that is not among the scanned files is certainly none of the project's own code."""
         return False
 
-    def shape(self, node: form.Node) -> str:
+    def shape(self, node: ir.Node) -> str:
         """The part of a fingerprint that tells apart objects of one name. It must never change between releases."""
-        return form.dotted(node) if isinstance(node, form.Call) else type(node).__name__
+        return ir.dotted(node) if isinstance(node, ir.Call) else type(node).__name__

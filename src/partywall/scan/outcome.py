@@ -9,9 +9,9 @@ from partywall.findings import Finding, Verdict
 from partywall.phrases import counted
 from partywall.scan.analysis.values import EntryPoint
 from partywall.scan.describe import shown_path
+from partywall.scan.model_calls import ModelCalls
 from partywall.scan.sources import Site, Source
 from partywall.scan.suppressions import Suppression
-from partywall.scan.trail import Trail
 
 CHECK = "scan"
 _NAMED_IN_TEXT = 5
@@ -25,7 +25,7 @@ class ScanReach:
 
     sources: list[Source] = field(default_factory=list)
     entries: list[EntryPoint] = field(default_factory=list)
-    trails: list[Trail] = field(default_factory=list)
+    model_calls: list[ModelCalls] = field(default_factory=list)
 
 
 def not_scanned(path: Path, problem: str) -> Finding:
@@ -33,7 +33,7 @@ def not_scanned(path: Path, problem: str) -> Finding:
     return _inconclusive(summary, "Correct it, or leave it out with --exclude.", path=shown_path(path))
 
 
-def mistaken(source: Source, comment: Suppression) -> Finding:
+def malformed_suppression(source: Source, comment: Suppression) -> Finding:
     where = {"path": shown_path(source.path), "line": source.line_in_file(comment.line)}
     return _inconclusive("This suppression has no effect.", comment.mistake, **where)
 
@@ -55,19 +55,19 @@ def nothing_found(reach: ScanReach, hidden: int, settings: ScanSettings) -> Find
     """`hidden` is the number of findings below the lowest confidence that is reported."""
     frameworks = Counter({entry.site: entry.framework.name for entry in reach.entries}.values())
     count, files = frameworks.total(), counted(len(reach.sources), "file")
-    followed = sum(trail.followed for trail in reach.trails)
-    lost = [_where(site) for trail in reach.trails for site in trail.lost]
-    nearby = [f"{name} ({_where(site)})" for trail in reach.trails for name, site in trail.shared_nearby]
+    followed = sum(calls.followed for calls in reach.model_calls)
+    missed = [_where(site) for calls in reach.model_calls for site in calls.unreached]
+    nearby = [f"{name} ({_where(site)})" for calls in reach.model_calls for name, site in calls.shared_nearby]
     evidence = {
         "entry_points": count,
         "frameworks": dict(frameworks),
         "files": len(reach.sources),
         "lines": sum(source.text.count("\n") for source in reach.sources),
         "model_calls_followed": followed,
-        "model_calls_not_followed": lost[:_NAMED_IN_EVIDENCE],
+        "model_calls_not_followed": missed[:_NAMED_IN_EVIDENCE],
         "shared_objects_near_them": nearby[:_NAMED_IN_EVIDENCE],
     }
-    gap = f" No entry point was followed to {counted(len(lost), 'model call')}: {_listed(lost)}." if lost else ""
+    gap = f" No entry point was followed to {counted(len(missed), 'model call')}: {_listed(missed)}." if missed else ""
     gap += f" Shared objects in those files: {_listed(nearby)}." if nearby else ""
     if not count and not settings.allow_no_entry_points:
         summary = f"No entry point was recognised in {files}, so nothing was followed.{gap}"
@@ -75,7 +75,7 @@ def nothing_found(reach: ScanReach, hidden: int, settings: ScanSettings) -> Find
         return _inconclusive(summary, remedy, evidence=evidence)
     listed = f" ({', '.join(f'{name} {number}' for name, number in frameworks.most_common())})" if count else ""
     seen = f"Followed {counted(count, 'entry point')}{listed} in {files}"
-    if count and lost and not followed:
+    if count and missed and not followed:
         return _inconclusive(f"{seen}, but none of them as far as a model.{gap}", _ADD_ENTRY_POINTS, evidence=evidence)
     return Finding(
         check=CHECK,

@@ -9,12 +9,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from partywall.config.scan import Framework
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.knowledge import Knowledge, comes_from
 from partywall.scan.language import Language
 from partywall.scan.sources import Source, UnreadableError
 
-_FILES_OF_A_PRODUCT = 100
+_FILES_OF_A_LARGE_PROJECT = 100
 _HOST = "LangGraph Server"
 
 
@@ -22,7 +22,7 @@ class OutOfTimeError(Exception):
     """The scan has used the time that it was allowed."""
 
 
-def keep_time(deadline: float) -> None:
+def check_deadline(deadline: float) -> None:
     if time.monotonic() > deadline:
         raise OutOfTimeError
 
@@ -35,25 +35,25 @@ class Program:
         self.problems: dict[Source, str] = {}
         self.modules = language.modules(self.sources, knowledge.origin)
         self._deadline = deadline
-        self._lowered: dict[Source, form.Module] = {}
-        self._joined: set[Path] = set()
+        self._lowered: dict[Source, ir.Module] = {}
+        self._linked_folders: set[Path] = set()
         """Folders that hold both ends of some import."""
         self._mentions = [(mention, row.name) for row in knowledge.frameworks for mention in row.mentions]
         self._by_file_name = [row for row in knowledge.frameworks if row.files]
         self._folders_of = cache(lambda source: dict.fromkeys(source.path.parents))
-        self.is_in_a_product = cache(self._is_in_a_product)
+        self.is_in_large_project = cache(self._is_in_large_project)
         self.imported_names = cache(self._imported_names)
         self.frameworks_of = cache(self._frameworks_of)
         self.called_by_functions = cache(self._called_by_functions)
         self._frameworks_from = cache(self._frameworks_from_package)
 
-    def keep_time(self) -> None:
-        keep_time(self._deadline)
+    def check_deadline(self) -> None:
+        check_deadline(self._deadline)
 
     @contextmanager
     def guarded(self, source: Source) -> Iterator[None]:
         """One odd file must not cost the findings in all the others, and must not pass either."""
-        self.keep_time()
+        self.check_deadline()
         try:
             yield
         except OutOfTimeError:
@@ -63,38 +63,38 @@ class Program:
         except Exception as error:
             self.problems.setdefault(source, f"made the scanner fail ({error!r}; please report this)")
 
-    def roots(self) -> list[Source]:
+    def entry_files(self) -> list[Source]:
         """The files that may hold entry points."""
         return [source for source in self.sources if self.frameworks_of(source) or source in self.hosted]
 
-    def module(self, source: Source) -> form.Module:
+    def module(self, source: Source) -> ir.Module:
         if source not in self._lowered:
-            self.keep_time()
+            self.check_deadline()
             try:
                 self._lowered[source] = self.language.lower(source)
             except UnreadableError as error:
                 self.problems[source] = str(error)
-                self._lowered[source] = form.Module(form.Position(1, 0, 1), ())
+                self._lowered[source] = ir.Module(ir.Position(1, 0, 1), ())
         return self._lowered[source]
 
     def check(self, source: Source) -> None:
         """A file that nothing imported may still hide an entry point behind a syntax error."""
         if source not in self._lowered:
-            self.keep_time()
+            self.check_deadline()
             try:
                 self.language.check(source)
             except UnreadableError as error:
                 self.problems[source] = str(error)
 
-    def resolve(self, importer: Source, specifier: str, outside_name: str) -> Hashable | None:
+    def resolve(self, importer: Source, specifier: str, external_name: str) -> Hashable | None:
         """The module that an import means, if it is among the scanned files."""
         module = self.modules.resolve(importer, specifier)
         if imported := self.modules.source_of(module) if module else None:
             around = self._folders_of(imported)
-            self._joined.update([folder for folder in self._folders_of(importer) if folder in around][:1])
-        is_unknown = module is None and self.knowledge.origin(outside_name) == "project"
+            self._linked_folders.update([folder for folder in self._folders_of(importer) if folder in around][:1])
+        is_unknown = module is None and self.knowledge.origin(external_name) == "project"
         if is_unknown and self.language.is_library(importer, specifier):
-            self.knowledge.note_library(outside_name)
+            self.knowledge.note_library(external_name)
         return module
 
     def _imported_names(self, source: Source) -> frozenset[str]:
@@ -122,14 +122,14 @@ class Program:
         return not any(text in other.text for other in nearby for text in framework.many_users_with)
 
     def _called_by_functions(self, source: Source) -> frozenset[str]:
-        """Calls at the top of a file are left out: there, a call to a handler is a trial run."""
-        pending = [node for node in form.walk(self.module(source)) if isinstance(node, form.Function)]
+        """Calls at the top of a file are left out: there, a call to a handler only tries it out."""
+        pending = [node for node in ir.walk(self.module(source)) if isinstance(node, ir.Function)]
         called = set()
         for function in pending:
-            for node in (node for statement in function.body for node in form.walk(statement)):
-                if isinstance(node, form.Function):
+            for node in (node for statement in function.body for node in ir.walk(statement)):
+                if isinstance(node, ir.Function):
                     pending.append(node)
-                elif isinstance(node, form.Call) and isinstance(node.callee, form.Name):
+                elif isinstance(node, ir.Call) and isinstance(node.callee, ir.Name):
                     called.add(node.callee.name)
         return frozenset(called)
 
@@ -146,17 +146,17 @@ class Program:
 
     def are_one_project(self, caller: Source, other: Source) -> bool:
         """A folder may hold unrelated apps. Where no import joins them, one with entry points is an app of its own."""
-        if home := self.home_of(caller):
-            return home in self._folders_of(other)
+        if root := self.project_root(caller):
+            return root in self._folders_of(other)
         return caller is other or (caller.path.parent in self._folders_of(other) and not self.frameworks_of(other))
 
-    def home_of(self, source: Source) -> Path | None:
+    def project_root(self, source: Source) -> Path | None:
         """The highest folder around a file that imports have been seen to span."""
-        return next((folder for folder in reversed(self._folders_of(source)) if folder in self._joined), None)
+        return next((folder for folder in reversed(self._folders_of(source)) if folder in self._linked_folders), None)
 
-    def _is_in_a_product(self, source: Source) -> bool:
-        home = self.home_of(source)
-        return home is not None and len(self._by_folder[home]) >= _FILES_OF_A_PRODUCT
+    def _is_in_large_project(self, source: Source) -> bool:
+        root = self.project_root(source)
+        return root is not None and len(self._by_folder[root]) >= _FILES_OF_A_LARGE_PROJECT
 
     def sources_in(self, folder: Path) -> list[Source]:
         return self._by_folder[folder]

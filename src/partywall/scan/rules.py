@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from partywall.config.scan import Confidence
+from partywall.scan.analysis.assumed_stores import ASSUMED_TABLE, MISSING, TABLE
 from partywall.scan.analysis.footprints import Exposure
-from partywall.scan.analysis.rows import ASSUMED_TABLE, MISSING, TABLE
 from partywall.scan.analysis.values import Cause, Data, EntryPoint, Place, has_turns
 from partywall.scan.knowledge.words import is_content, is_conversational, suggests_history
 

@@ -19,11 +19,11 @@ from partywall.scan.discovery import Discovered, discover
 from partywall.scan.knowledge import Knowledge
 from partywall.scan.language import Language
 from partywall.scan.languages import LANGUAGES
-from partywall.scan.program import OutOfTimeError, Program, keep_time
+from partywall.scan.model_calls import model_calls_of
+from partywall.scan.program import OutOfTimeError, Program, check_deadline
 from partywall.scan.rules import confidences_down_to
 from partywall.scan.sources import Site, Source, UnreadableError
 from partywall.scan.suppressions import Suppression, suppressions_in
-from partywall.scan.trail import trail_of
 
 _RECURSION_LIMIT = 6000
 _TESTING = re.compile(r"\b(?:pytest|unittest|def test_|TestCase|describe\(|it\(|test\()")
@@ -40,7 +40,7 @@ def scan(
     started = time.monotonic()
     known = read_baseline(settings.baseline) if settings.baseline and not new_baseline else set()
     work = _Scan(discover(paths, settings.exclude), settings, started + (settings.max_seconds or math.inf), progress)
-    with _room_for_syntax_trees():
+    with _deep_recursion_and_no_gc():
         work.follow()
         described = [pair for analysis in work.analyses for pair in describe(analysis.exposures(), analysis.program)]
         wanted = confidences_down_to(settings.min_confidence)
@@ -50,7 +50,7 @@ def scan(
             write_baseline(new_baseline, leaks)
             known = {finding.fingerprint or "" for finding in leaks}
         suppressed += [
-            _set_aside(leak, "baseline", "It is in the baseline.") for leak in leaks if leak.fingerprint in known
+            _suppressed(leak, "baseline", "It is in the baseline.") for leak in leaks if leak.fingerprint in known
         ]
         findings = [leak for leak in leaks if leak.fingerprint not in known]
         if not findings and (reach := work.reach()):
@@ -99,7 +99,7 @@ class _Scan:
 
     def _read(self, language: Language) -> Iterator[Source]:
         for path in (path for path in self._discovered.files if _language_of(path) is language):
-            keep_time(self._deadline)
+            check_deadline(self._deadline)
             try:
                 source = language.read(path, self._settings.max_file_bytes)
             except UnreadableError as error:
@@ -118,7 +118,9 @@ class _Scan:
         with self._until_the_deadline():
             for analysis in self.analyses if self.is_complete else ():
                 program, entries = analysis.program, analysis.entries
-                reach.trails.append(trail_of(program, analysis.served, analysis.model_calls, entries.registrations))
+                reach.model_calls.append(
+                    model_calls_of(program, analysis.reached, analysis.model_calls, entries.registrations)
+                )
                 reach.sources += [source for source in program.sources if source not in program.problems]
                 reach.entries += [entry for entry in entries.found if entry not in entries.uncounted]
         return reach if self.is_complete else None
@@ -128,7 +130,7 @@ class _Scan:
         unread = self._unread | {source.path: problem for found in problems for source, problem in found.items()}
         gaps = [outcome.not_scanned(path, problem) for path, problem in sorted(unread.items())]
         for source, comments in self.comments.items():
-            gaps += [outcome.mistaken(source, comment) for comment in comments if comment.mistake]
+            gaps += [outcome.malformed_suppression(source, comment) for comment in comments if comment.mistake]
         return gaps if self.is_complete else [*gaps, outcome.out_of_time(self._settings.max_seconds)]
 
 
@@ -139,7 +141,7 @@ def _language_of(path: Path) -> Language:
 
 
 @contextmanager
-def _room_for_syntax_trees() -> Iterator[None]:
+def _deep_recursion_and_no_gc() -> Iterator[None]:
     """The cycle collector would walk every tree again and again, which makes the time grow faster than the code."""
     collects, limit = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()
@@ -161,11 +163,11 @@ def _apply_comments(
     for site, finding in found:
         comment = next((comment for comment in comments[site.source] if comment.covers(site, finding.check)), None)
         if comment:
-            suppressed.append(_set_aside(finding, "comment", comment.reason))
+            suppressed.append(_suppressed(finding, "comment", comment.reason))
         else:
             kept.append(finding)
     return kept, suppressed
 
 
-def _set_aside(finding: Finding, by: str, reason: str) -> Finding:
+def _suppressed(finding: Finding, by: str, reason: str) -> Finding:
     return finding.model_copy(update={"evidence": finding.evidence | {"suppressed_by": by, "reason": reason}})

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from partywall.scan import form
+from partywall.scan import ir
 
 # Code that reads the terminal has one user.
 TERMINAL_INPUT = re.compile(r"(?<![\w.])input\(")
@@ -54,7 +54,7 @@ class Source:
 
 class Site(NamedTuple):
     source: Source
-    node: form.Node
+    node: ir.Node
 
     @property
     def line(self) -> int:

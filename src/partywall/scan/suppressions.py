@@ -1,11 +1,11 @@
-"""Comments that set a finding aside: `# partywall: ignore[rule-id] the reason`."""
+"""Comments that suppress a finding: `# partywall: ignore[rule-id] the reason`."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from partywall.config.model import did_you_mean
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.language import Language
 from partywall.scan.rules import RULES
 from partywall.scan.sources import Site, Source
@@ -35,7 +35,7 @@ class Suppression(NamedTuple):
         """It applies on any line of the expression that makes the object, or alone on the line above."""
         if self.mistake or rule not in self.rules:
             return False
-        is_long = isinstance(site.node, form.Function | form.Class | form.Import | form.Extend)
+        is_long = isinstance(site.node, ir.Function | ir.Class | ir.Import | ir.Extend)
         last = site.line if is_long else site.node.span.end_lineno or site.line
         return site.line - self.stands_alone <= self.line <= last
 

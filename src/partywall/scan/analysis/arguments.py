@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.values import OPAQUE, UNKNOWN, Obj, Value
 from partywall.scan.sources import Site
 
-Supply = Callable[[form.Parameter, Value | None, Obj], Value]
+Supply = Callable[[ir.Parameter, Value | None, Obj], Value]
 
 
 @dataclass(slots=True)

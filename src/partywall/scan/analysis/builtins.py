@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.inputs import Inputs
@@ -113,7 +113,7 @@ class Builtins(AnalysisPart):
         holder, containers = Value((ref,)), self._containers
         items = containers.values(holder) if ref.obj.kind is DICT else containers.iterate(holder)
         given = [arguments.get(1), items] if operation == "reduce" else [items]
-        with self._heap.perhaps():
+        with self._heap.conditionally():
             result = self._interpreter.call(arguments.get(0), CallArguments(given), site)
         if operation in ("map", "filter"):
             return self._heap.new_list(site, result if operation == "map" else items)
@@ -125,11 +125,11 @@ class Builtins(AnalysisPart):
     def mapping_method(self, ref: Ref, operation: str, arguments: CallArguments, site: Site) -> Value:
         holder, containers = Value((ref,)), self._containers
         key, given = arguments.get(0, "key"), arguments.get(1, "default", "value")
-        key_node = site.node.arguments[0] if isinstance(site.node, form.Call) and site.node.arguments else None
+        key_node = site.node.arguments[0] if isinstance(site.node, ir.Call) and site.node.arguments else None
         if operation == "set" and len(arguments.positional) == 1 and not arguments.named:
             key, given = UNKNOWN, key
         if operation in ("set", "setdefault"):
-            with self._heap.perhaps():
+            with self._heap.conditionally():
                 containers.set_item(holder, key, key_node, given, site)
             return containers.item(holder, key, key_node, site)
         if operation == "get" and ref.obj.kind is SESSION and self._inputs.may_be_unset(ref.obj, key.literal, site):

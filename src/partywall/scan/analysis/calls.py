@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.classes import Classes
@@ -24,7 +24,7 @@ from partywall.scan.analysis.values import (
     CONSTANT,
     CONTAINERS,
     DICT,
-    FOREIGN,
+    EXTERNAL,
     FUNCTION,
     INSTANCE,
     MODULE,
@@ -81,7 +81,7 @@ class Calls(AnalysisPart):
             return self._inference.attribute(obj, name) if found is UNKNOWN and kind is INSTANCE else found
         if kind is MODULE:
             member = self._imports.member(obj.detail, name, site)
-            return member or self._imports.outside(f"project.{obj.name}.{name}", site)
+            return member or self._imports.external(f"project.{obj.name}.{name}", site)
         if kind is SESSION:
             return self._containers.in_session(ref, name)
         if kind is CONSTANT:
@@ -104,7 +104,7 @@ class Calls(AnalysisPart):
             kind = ref.obj.kind
             if kind is MODULE:
                 self.set_attribute(self._imports.variables_of(ref.obj), name, value, site)
-            elif kind in _SETTABLE and not (kind in FOREIGN and self._stores.replace_contents(ref, name, value, site)):
+            elif kind in _SETTABLE and not (kind in EXTERNAL and self._stores.replace_contents(ref, name, value, site)):
                 self._heap.store(ref, name, value, site, replaces=replaces and len(holder.refs) == 1)
 
     def call_method(self, receiver: Value, name: str, arguments: CallArguments, site: Site) -> Value:
@@ -144,13 +144,13 @@ class Calls(AnalysisPart):
         # What a record inherits, such as `model_dump`, gives its fields.
         if receiver.refs and (not callee.refs or (any(map(is_record, instances)) and callee.may_be(NAME))):
             callee = Value((), self._heap.flatten([receiver]) | callee.taints)
-        guessed = self._call_namesakes(receiver, callee, name, arguments, site) if self._heap.is_per_caller else None
+        guessed = self._call_by_name(receiver, callee, name, arguments, site) if self._heap.is_per_caller else None
         return self.call(callee, arguments, site).join(guessed or UNKNOWN)
 
-    def _call_namesakes(
+    def _call_by_name(
         self, receiver: Value, callee: Value, name: str, arguments: CallArguments, site: Site
     ) -> Value | None:
-        """Where the target of a call with a user's words is unknown or abstract, any method of that name may be it."""
+        """Where the target of a call with a user's text is unknown or abstract, any method of that name may be it."""
         targets = [function for obj, _ in callee.refs if (function := function_in(obj))]
         if targets and not (all(map(is_abstract, targets)) and targets[0].owner):
             return None
@@ -158,12 +158,12 @@ class Calls(AnalysisPart):
             return None
         if not has_content(self._heap.flatten([*arguments.all(), Value((), receiver.taints)])):
             return None
-        methods = self._inference.namesakes(name, site, targets[0].owner if targets else None)
+        methods = self._inference.methods_named(name, site, targets[0].owner if targets else None)
         if not methods:
             return None
 
         def call_each() -> Value:
-            with self._heap.perhaps():
+            with self._heap.conditionally():
                 return union([self.call(self._inference.bind(method, site), arguments, site) for method in methods])
 
         footprint, result = self._functions.summaries.record(call_each)
@@ -172,7 +172,7 @@ class Calls(AnalysisPart):
 
     def _is_unknown(self, ref: Ref) -> bool:
         obj = ref.obj
-        return obj.kind is INSTANCE or (obj.kind in FOREIGN and self._knowledge.may_hold_project_objects(obj.name))
+        return obj.kind is INSTANCE or (obj.kind in EXTERNAL and self._knowledge.may_hold_project_objects(obj.name))
 
     def _is_plain(self, receiver: Value, objects: Sequence[Ref], arguments: CallArguments) -> bool:
         """Whether a look-up can only be of a field of the caller's input, as in what `json.loads` made of it."""
@@ -180,7 +180,7 @@ class Calls(AnalysisPart):
         if objects and (Data.TEXT not in receiver.taints or not isinstance(field, str)):
             return False
         return not arguments.get(0).may_be(CLASS) and all(
-            ref.obj.kind in FOREIGN and not (ref.shared or field in ref.obj.slots or self._stores.behind(ref).refs)
+            ref.obj.kind in EXTERNAL and not (ref.shared or field in ref.obj.slots or self._stores.behind(ref).refs)
             for ref in objects
         )
 
@@ -204,7 +204,7 @@ class Calls(AnalysisPart):
             elif obj.kind is INSTANCE:
                 method = self._classes.method(ref, "__call__", site) or self._heap.load(ref, BASE)
                 value = self.call(method or UNKNOWN, arguments, site) if self._heap.request else UNKNOWN
-            elif obj.kind is MODULE and (default := self._imports.member(obj.detail, form.DEFAULT_EXPORT, site)):
+            elif obj.kind is MODULE and (default := self._imports.member(obj.detail, ir.DEFAULT_EXPORT, site)):
                 value = self.call(default, arguments, site)
             else:
                 continue

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.interpreter import AnalysisPart, Frame
@@ -36,11 +36,11 @@ _BUILT_IN_BASES = {"list": LIST, "dict": DICT, "defaultdict": DICT}
 
 @dataclass(slots=True)
 class ClassInfo:
-    node: form.Class
+    node: ir.Class
     scope: Obj
-    lineage: list[Obj]
+    hierarchy: list[Obj]
     """The class, and then the project's classes that it inherits from."""
-    foreign_bases: list[Obj]
+    external_bases: list[Obj]
     fields: list[str]
     """For a dataclass or a model: the attributes that each instance gets its own copy of."""
     cache: Site | None = None
@@ -52,20 +52,20 @@ class Classes(AnalysisPart):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.instantiated: dict[form.Node, Value] = {}
+        self.instantiated: dict[ir.Node, Value] = {}
         """The first instance that start-up made of each class."""
         self.on_shared_instance: Callable[[Obj], None] = lambda instance: None
 
-    def define(self, node: form.Class, frame: Frame) -> Obj:
+    def define(self, node: ir.Class, frame: Frame) -> Obj:
         site = Site(frame.source, node)
         bases = union([self._interpreter.evaluate(base, frame) for base in node.bases])
         scope = self._heap.new(SCOPE, site, detail=frame.scope)
         self._interpreter.run(node.body, Frame(frame.source, scope, frame.closure))
         obj = self._heap.new(CLASS, site, node.name)
         own = [base.detail for base in bases.objects(CLASS)]
-        lineage = list(dict.fromkeys([obj, *bases.objects(CLASS), *(cls for base in own for cls in base.lineage)]))
-        foreign = list(dict.fromkeys([*bases.objects(NAME), *(name for base in own for name in base.foreign_bases)]))
-        obj.detail, obj.slots = ClassInfo(node, frame.closure, lineage, foreign, []), scope.slots
+        hierarchy = list(dict.fromkeys([obj, *bases.objects(CLASS), *(cls for base in own for cls in base.hierarchy)]))
+        external = list(dict.fromkeys([*bases.objects(NAME), *(name for base in own for name in base.external_bases)]))
+        obj.detail, obj.slots = ClassInfo(node, frame.closure, hierarchy, external, []), scope.slots
         for name, value in obj.slots.items():
             if declared := self._heap.places.declared.get((scope, name)):
                 self._heap.places.declared[obj, name] = declared
@@ -73,9 +73,9 @@ class Classes(AnalysisPart):
                 if member.kind is FUNCTION and member.owner is None:
                     member.owner = obj
         traits = self._knowledge.traits
-        markers = [form.dotted(decorator) for decorator in node.decorators]
+        markers = [ir.dotted(decorator) for decorator in node.decorators]
         inherited = [name for base in own for name in base.fields]
-        if inherited or any("records" in traits(name) for name in (*markers, *(base.name for base in foreign))):
+        if inherited or any("records" in traits(name) for name in (*markers, *(base.name for base in external))):
             obj.detail.fields = list(dict.fromkeys(inherited + [field.name for field in node.fields]))
         if any("caches" in traits(name.removesuffix("Meta")) for name in markers):
             obj.detail.cache = site
@@ -91,8 +91,8 @@ class Classes(AnalysisPart):
             self.instantiated.setdefault(cls.site.node, instance)
         self._fill_fields(instance, cls, arguments, site)
         # A singleton's constructor guards itself, and sets things up only once.
-        with self._heap.perhaps():
-            if constructor := self.method(ref, form.CONSTRUCTOR, site):
+        with self._heap.conditionally():
+            if constructor := self.method(ref, ir.CONSTRUCTOR, site):
                 call(constructor, arguments, site)
             elif not cls.detail.fields:
                 ref.obj.slots[ITEMS] = Value((), self._heap.flatten(arguments.all()))
@@ -104,7 +104,7 @@ class Classes(AnalysisPart):
 
     def _allocate(self, cls: Obj, site: Site) -> Ref:
         obj = self._heap.new(INSTANCE, site, cls.name, cls)
-        for base in cls.detail.foreign_bases:
+        for base in cls.detail.external_bases:
             if kind := _BUILT_IN_BASES.get(self._knowledge.operation(base.name) or ""):
                 obj.slots[BASE] = value_of(self._heap.new(kind, site))
             elif self._knowledge.origin(base.name) != "standard" or "Handler" in base.name:
@@ -125,7 +125,7 @@ class Classes(AnalysisPart):
             self._interpreter.set_attribute(instance, name, value, site, replaces=True)
 
     def field_default(self, cls: Obj, name: str, site: Site) -> Value:
-        declared = next((owner.slots[name] for owner in cls.detail.lineage if name in owner.slots), UNKNOWN)
+        declared = next((owner.slots[name] for owner in cls.detail.hierarchy if name in owner.slots), UNKNOWN)
         for obj in declared.objects(OPAQUE):
             if obj.name.lower().endswith(("field", "privateattr")):
                 given: CallArguments = obj.detail
@@ -138,7 +138,7 @@ class Classes(AnalysisPart):
     def method(self, ref: Ref, name: str, site: Site) -> Value | None:
         """A method or a class's attribute that the project itself defines."""
         cls = ref.obj if ref.obj.kind is CLASS else ref.obj.detail
-        return self._inherited(ref, cls.detail.lineage, name, site)
+        return self._inherited(ref, cls.detail.hierarchy, name, site)
 
     def attribute(self, ref: Ref, name: str, site: Site) -> Value:
         obj = ref.obj
@@ -154,7 +154,7 @@ class Classes(AnalysisPart):
             inherited = Value((), field_of(given, name, site)) if given else UNKNOWN
         if own or inherited:
             return (own or UNKNOWN).join(inherited or UNKNOWN)
-        if obj in self._heap.places.servers and "handler_fields" in self._knowledge.traits(name):
+        if obj in self._heap.places.handler_instances and "handler_fields" in self._knowledge.traits(name):
             return tainted(Data.TEXT)
         base = self._heap.load(ref, BASE)
         return self._interpreter.attribute(base, name, site) if base else UNKNOWN
@@ -170,7 +170,7 @@ class Classes(AnalysisPart):
                     return self.bound(value.refs[0].obj, receiver, site)
                 return self._heap.load(Ref(cls), name)
         if receiver.obj.kind is CLASS:
-            self._heap.watch((classes[0] if classes else None, name))
+            self._heap.depend_on((classes[0] if classes else None, name))
         return None
 
     def bound(self, function: Obj, receiver: Ref, site: Site) -> Value:
@@ -182,7 +182,7 @@ class Classes(AnalysisPart):
             return self._interpreter.call(value_of(function), CallArguments([first]), site)
         if binding == "cached_property":
             if function.name not in receiver.obj.slots:
-                with self._heap.perhaps():
+                with self._heap.conditionally():
                     made = self._interpreter.call(value_of(function), CallArguments([first]), site)
                     self._interpreter.set_attribute(first, function.name, made, function.site)
             return self._heap.load(receiver, function.name) or UNKNOWN
@@ -194,14 +194,14 @@ class Classes(AnalysisPart):
         receiver = frame.receiver.refs[0]
         if receiver.obj.kind not in (INSTANCE, CLASS):
             return UNKNOWN
-        if inherited := self._inherited(receiver, frame.defining_class.detail.lineage[1:], name, site):
+        if inherited := self._inherited(receiver, frame.defining_class.detail.hierarchy[1:], name, site):
             return self._interpreter.call(inherited, arguments, site)
         if name == "__new__" and receiver.obj.kind is CLASS:
             return Value((self._allocate(receiver.obj, site),))
         base = self._heap.load(receiver, BASE)
-        if name == form.CONSTRUCTOR and is_record(receiver.obj):
+        if name == ir.CONSTRUCTOR and is_record(receiver.obj):
             for field, value in arguments.named.items():
                 self._interpreter.set_attribute(Value((receiver,)), field, value, site)
         return (
-            self._interpreter.call_method(base, name, arguments, site) if base and name != form.CONSTRUCTOR else UNKNOWN
+            self._interpreter.call_method(base, name, arguments, site) if base and name != ir.CONSTRUCTOR else UNKNOWN
         )

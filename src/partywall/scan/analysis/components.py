@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, opaque
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.interpreter import AnalysisPart
@@ -54,7 +54,7 @@ class Components(AnalysisPart):
 
     def _listed_if_complete(self, value: Value) -> _Listed:
         listed, nodes = self._listed(value), [obj.site.node for obj in value.objects(LIST)]
-        return listed if all(isinstance(node, form.Items) and len(node.items) == len(listed) for node in nodes) else ()
+        return listed if all(isinstance(node, ir.Items) and len(node.items) == len(listed) for node in nodes) else ()
 
     def value_of(self, component: Obj, parameter: str) -> Value:
         typed = self._typed_into(component, parameter)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import SlotKey, combine, common_id, field_of, input_named, keys_for
@@ -14,7 +14,7 @@ from partywall.scan.analysis.values import (
     CHOICE,
     CLASS,
     DICT,
-    FOREIGN,
+    EXTERNAL,
     FUNCTION,
     INSTANCE,
     ITEMS,
@@ -58,19 +58,19 @@ class Containers(AnalysisPart):
     def copy(self, value: Value, site: Site, *, deep: bool = False) -> Value:
         return self._copy(value, site, _MAX_COPY_DEPTH if deep else 1, {})
 
-    def _copy(self, value: Value, site: Site, depth: int, twins: dict[Ref, Ref]) -> Value:
+    def _copy(self, value: Value, site: Site, depth: int, clones: dict[Ref, Ref]) -> Value:
         for ref in value.refs:
             obj = ref.obj
             if depth == 0 or obj.kind not in (LIST, DICT, INSTANCE, OPAQUE):
                 if obj.shared and obj.kind in (LIST, DICT):
                     self._heap.places.templates.setdefault(obj, site)
-            elif ref not in twins:
-                twin = self._heap.new(obj.kind, site, obj.name, obj.detail)
-                twin.library, twins[ref] = obj.library, Ref(twin)
-                # An opaque object's attributes are names that lead back to it, so the twin makes its own.
+            elif ref not in clones:
+                clone = self._heap.new(obj.kind, site, obj.name, obj.detail)
+                clone.library, clones[ref] = obj.library, Ref(clone)
+                # An opaque object's attributes are names that lead back to it, so the clone makes its own.
                 for slot in (slot for slot in obj.slots if obj.kind is not OPAQUE or isinstance(slot, Slot)):
-                    twin.slots[slot] = self._copy(self._heap.load(ref, slot) or UNKNOWN, site, depth - 1, twins)
-        return Value(tuple(twins.get(ref, ref) for ref in value.refs), value.taints)
+                    clone.slots[slot] = self._copy(self._heap.load(ref, slot) or UNKNOWN, site, depth - 1, clones)
+        return Value(tuple(clones.get(ref, ref) for ref in value.refs), value.taints)
 
     def copy_into(self, target: Obj, source: Value) -> None:
         if source.taints:
@@ -78,7 +78,7 @@ class Containers(AnalysisPart):
         for ref in source.refs:
             if ref.obj.kind is DICT:
                 if ref.shared:
-                    self._heap.watch(ref.obj)
+                    self._heap.depend_on(ref.obj)
                 target.slots.update({slot: self._heap.load(ref, slot) or UNKNOWN for slot in ref.obj.slots})
 
     def keys_of(self, mapping: Ref) -> Value:
@@ -131,7 +131,7 @@ class Containers(AnalysisPart):
 
     def _values(self, ref: Ref, own: bool = True) -> Value:
         if ref.shared:
-            self._heap.watch(ref.obj)
+            self._heap.depend_on(ref.obj)
         slots = [slot for slot in ref.obj.slots if own or slot not in (OWN, BY_TEXT)]
         return union([self._heap.load(ref, slot) or UNKNOWN for slot in slots])
 
@@ -152,7 +152,7 @@ class Containers(AnalysisPart):
         # What the code never stored there was put there by the framework, for this caller.
         return self._heap.load(ref, key) or tainted(input_named(key if isinstance(key, str) else ""), Data.FRESH)
 
-    def item(self, holder: Value, key: Value, key_node: form.Node | None, site: Site) -> Value:
+    def item(self, holder: Value, key: Value, key_node: ir.Node | None, site: Site) -> Value:
         literal, result = key.literal, UNKNOWN
         if holder.taints:
             self.note_selection(holder, key)
@@ -182,10 +182,10 @@ class Containers(AnalysisPart):
             rows = ((taint, taint.write.place.library) for taint in holder.taints if isinstance(taint, StoredData))
             self._heap.note_filter(taint for taint, row in rows if row and row.keeps == "anything")
 
-    def _keys(self, key: Value, node: form.Node | None, site: Site) -> list[SlotKey]:
+    def _keys(self, key: Value, node: ir.Node | None, site: Site) -> list[SlotKey]:
         if tuples := key.objects(TUPLE):
             key = combine(self._heap, list(tuples[0].slots.values()), site)
-        name = node.name if isinstance(node, form.Name | form.Attribute) else ""
+        name = node.name if isinstance(node, ir.Name | ir.Attribute) else ""
         # However it was worked out, many callers have the same model.
         if names_a_model(name) and (key.taints or not key.literal) and self._heap.request:
             return [SlotKey(CHOICE)]
@@ -202,7 +202,7 @@ class Containers(AnalysisPart):
                 new.label = new.label or obj.label
             self._heap.store(ref, key.slot, made, site, place=key.place)
             found = self._heap.load(ref, key.slot)
-        if found is None and obj.kind in FOREIGN and isinstance(key.slot, str) and key.place is None:
+        if found is None and obj.kind in EXTERNAL and isinstance(key.slot, str) and key.place is None:
             return self._interpreter.attribute(Value((ref,)), key.slot, site)
         found = found or UNKNOWN
         if obj.kind is not DICT:
@@ -217,7 +217,7 @@ class Containers(AnalysisPart):
         return found.join(self._heap.load(ref, ITEMS) or UNKNOWN) if key.slot is not OWN else found
 
     def set_item(
-        self, holder: Value, key: Value, key_node: form.Node | None, value: Value, site: Site, *, replaces: bool = False
+        self, holder: Value, key: Value, key_node: ir.Node | None, value: Value, site: Site, *, replaces: bool = False
     ) -> None:
         for ref in holder.refs:
             obj = ref.obj
@@ -238,16 +238,16 @@ class Containers(AnalysisPart):
                 if obj.kind is DICT and (is_file_name or (key.taints == {Data.TEXT} and _names_a_text(key_node))):
                     self._heap.store(ref, BY_TEXT, Value((), self._heap.flatten([key, value])), site)
 
-    def _is_for_one_id(self, key: form.Node | None, value: Value) -> bool:
+    def _is_for_one_id(self, key: ir.Node | None, value: Value) -> bool:
         """Start-up makes nothing that users share when it restores each saved id, or runs a job for one of them."""
-        if not value.refs or not isinstance(key, form.Name | form.Attribute):
+        if not value.refs or not isinstance(key, ir.Name | ir.Attribute):
             return False
         if all(obj.kind in (LIST, DICT) and not obj.label for obj, _ in value.refs):
             return names_an_id(key.name)
         function = self._stack.functions[-1] if self._stack.functions else None
         if function is None or not names_a_caller(key.name) or all(p.name != key.name for p in function.parameters):
             return False
-        made_here = {node for statement in function.body for node in form.walk(statement)}
+        made_here = {node for statement in function.body for node in ir.walk(statement)}
         return all(obj.site.node in made_here for obj, _ in value.refs)
 
 
@@ -257,8 +257,8 @@ def setting(name: object, site: Site) -> Value:
 
 
 def _defines(obj: Obj, method: str) -> bool:
-    return obj.kind is INSTANCE and any(method in cls.slots for cls in obj.detail.detail.lineage)
+    return obj.kind is INSTANCE and any(method in cls.slots for cls in obj.detail.detail.hierarchy)
 
 
-def _names_a_text(node: form.Node | None) -> bool:
-    return isinstance(node, form.Name | form.Attribute) and role_of(node.name) == "text"
+def _names_a_text(node: ir.Node | None) -> bool:
+    return isinstance(node, ir.Name | ir.Attribute) and role_of(node.name) == "text"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.footprints import Exposure
 from partywall.scan.analysis.interpreter import AnalysisPart
@@ -47,7 +47,7 @@ class Effects(AnalysisPart):
     def of_call(self, call: LibraryCall, parts: Value, taints: Taints) -> Taints:
         traits, origin = call.traits, call.origin
         kept = [part for part in parts.refs if part.obj.library]
-        taints |= self._stores.serve(call, taints, is_shared=any(part.shared for part in kept))
+        taints |= self._stores.call_service(call, taints, is_shared=any(part.shared for part in kept))
         if "talks" in traits and origin == "model":
             taints |= self._run_parts(parts, taints, call.site)
         taints |= self._stores.use(kept, call, taints)
@@ -68,8 +68,8 @@ class Effects(AnalysisPart):
         ):
             self._tell_user(call)
         if origin == "project" or is_http or (origin == "library" and "talks" in traits):
-            # What a product posts, other than a prompt, is telemetry or a webhook.
-            if not (is_http and self._program.is_in_a_product(call.site.source)):
+            # What a large project posts, other than a prompt, is telemetry or a webhook.
+            if not (is_http and self._program.is_in_large_project(call.site.source)):
                 self._heap.expose(taints, "helper", call.site)
             if not taints.isdisjoint(CONTENT):
                 is_answer = Data.TEXT in taints and call.method.islower() and gives_an_answer(call.method)
@@ -85,7 +85,7 @@ class Effects(AnalysisPart):
         if "replies" in call.traits:
             self._tell_user(call)
             self._broadcast(call, receiver)
-        taints |= self._stores.serve(call, taints)
+        taints |= self._stores.call_service(call, taints)
         if "model_calls" in call.traits:
             return self._ask_model(taints, call.site)
         if "talks" in call.traits:
@@ -112,7 +112,7 @@ class Effects(AnalysisPart):
     def _tell_user(self, call: LibraryCall) -> None:
         # Of the standard library's ways to write, only http.server's leads to a user.
         is_vague = call.origin != "framework" and "vague_replies" in call.traits
-        if is_vague and self._program.is_in_a_product(call.site.source):
+        if is_vague and self._program.is_in_large_project(call.site.source):
             return
         if call.origin != "standard" or call.name.endswith("wfile.write"):
             self._heap.expose(self._heap.shown(call.arguments.all()), "user", call.site)
@@ -136,7 +136,7 @@ class Effects(AnalysisPart):
         """A chain or graph runs the functions that it was built from."""
         state = taints & CONTENT
 
-        def supply(parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
+        def supply(parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
             if "reply_callbacks" in self._knowledge.traits(function.name):
                 return Value((), state | {Data.REPLY})
             given = Value((), field_of(state, parameter.name, site))
@@ -146,7 +146,7 @@ class Effects(AnalysisPart):
         arguments = CallArguments(supply=supply)
         results = []
         for callback in parts.only(*CALLABLES).refs:
-            with self._heap.perhaps():
+            with self._heap.conditionally():
                 results.append(self._interpreter.call(Value((callback,)), arguments, site))
         return self._heap.flatten(results)
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from partywall.config.scan import Framework
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.components import Components
@@ -67,15 +67,15 @@ class Entries(AnalysisPart):
         self.uncounted: set[EntryPoint] = set()
         """Those that say nothing of the app: a script that shows nothing, and a handler whose code is missing."""
         self.seen: set[Hashable] = set()
-        self.registrations: set[form.Node] = set()
+        self.registrations: set[ir.Node] = set()
         """The calls that were given a handler."""
         self.start_up_hooks: list[tuple[Value, Site]] = []
-        self.methods: dict[form.Node, Framework] = {}
+        self.methods: dict[ir.Node, Framework] = {}
         """Decorated methods, which become entry points once their class has an instance."""
         self.classes: dict[Source, list[Obj]] = {}
-        self._classes.on_shared_instance = self._notice_instance
+        self._classes.on_shared_instance = self._note_instance
 
-    def notice_function(self, function: Obj, decorators: Sequence[Decorator], *, in_class: bool) -> None:
+    def note_function(self, function: Obj, decorators: Sequence[Decorator], *, in_class: bool) -> None:
         site, traits, origin = function.site, self._knowledge.traits, self._knowledge.origin
         rows = self._program.frameworks_of(site.source)
         if not rows:
@@ -96,9 +96,9 @@ class Entries(AnalysisPart):
                     self.add(row, value_of(function), site, function.name, site.node, *components)
                 return
         if function.detail.scope.detail is None and function.name != "lambda":
-            self._notice_signature(function, rows, in_class=in_class)
+            self._note_signature(function, rows, in_class=in_class)
 
-    def _notice_signature(self, function: Obj, rows: Sequence[Framework], *, in_class: bool) -> None:
+    def _note_signature(self, function: Obj, rows: Sequence[Framework], *, in_class: bool) -> None:
         site, name, parameters = function.site, function.name, function.detail.node.parameters
         if in_class and function.detail.node.binding not in ("method", "classmethod"):
             return
@@ -109,16 +109,16 @@ class Entries(AnalysisPart):
         elif row and not in_class and name not in self._program.called_by_functions(site.source):
             self.add(row, value_of(function), site, name, site.node)
 
-    def notice_class(self, cls: Obj) -> None:
+    def note_class(self, cls: Obj) -> None:
         if cls.shared:
             self.classes.setdefault(cls.site.source, []).append(cls)
 
-    def _notice_instance(self, instance: Obj) -> None:
+    def _note_instance(self, instance: Obj) -> None:
         cls: Obj = instance.detail
         if not self._program.frameworks_of(cls.site.source):
             return
         by_base = self.framework_of_class(cls)
-        for method in (obj for owner in cls.detail.lineage for obj in defined_in(owner, None)):
+        for method in (obj for owner in cls.detail.hierarchy for obj in defined_in(owner, None)):
             row = self.methods.get(method.site.node) or (
                 by_base if by_base and ends_with(method.name, by_base.methods) else None
             )
@@ -130,7 +130,7 @@ class Entries(AnalysisPart):
             elif row:
                 self.add(row, bound, method.site, f"{cls.name}.{method.name}", method.site.node)
 
-    def notice_call(self, call: LibraryCall) -> bool:
+    def note_call(self, call: LibraryCall) -> bool:
         """Says whether the call is one that registers handlers."""
         name, arguments, site, traits = call.name, call.arguments, call.site, self._knowledge.traits
         if self._heap.request is None:
@@ -138,7 +138,7 @@ class Entries(AnalysisPart):
             hooks += arguments.positional if "startup" in call.traits else []
             self.start_up_hooks += [(hook, site) for hook in hooks if hook.may_be(*CALLABLES)]
         else:
-            self._notice_widget(name, arguments, site)
+            self._note_widget(name, arguments, site)
         if not (self._program.frameworks_of(site.source) or self._program.language.registers_by_call):
             return False
         row = self._framework_of_call(name.removesuffix(".__call__"), site.source, decorates=name.endswith("__call__"))
@@ -174,7 +174,7 @@ class Entries(AnalysisPart):
         handlers = handlers.join(self._containers.iterate(lists))
         return with_wrapped(handlers) if self._program.language.registers_by_call else handlers
 
-    def _notice_widget(self, name: str, arguments: CallArguments, site: Site) -> None:
+    def _note_widget(self, name: str, arguments: CallArguments, site: Site) -> None:
         """A script's call to its framework shows that it is a page, and may name a function to call back."""
         request = self._heap.request
         if request is None or not request.entry.framework.script:
@@ -183,12 +183,12 @@ class Entries(AnalysisPart):
             self.uncounted.discard(request.entry)
         for callback in (arguments.named[key] for key in _WIDGET_CALLBACKS if key in arguments.named):
             given = self._containers.unpacked(arguments.named.get("args", UNKNOWN))
-            with self._heap.perhaps():
+            with self._heap.conditionally():
                 self._interpreter.call(callback, CallArguments(given), site)
         if name.startswith("panel."):
             callback = arguments.get(0) if name.endswith(_BINDERS) else arguments.named.get("callback", UNKNOWN)
             typed = CallArguments(supply=lambda parameter, *_: tainted(Data.TEXT))
-            with self._heap.perhaps():
+            with self._heap.conditionally():
                 reply = self._interpreter.call(callback, typed, site) if callback.may_be(*CALLABLES) else UNKNOWN
             self._heap.expose(self._heap.flatten([reply]), "user", site)
 
@@ -205,7 +205,7 @@ class Entries(AnalysisPart):
         return next((row for row in known if ends_with(name, row.decorators + row.registrars)), matching[0])
 
     def framework_of_class(self, cls: Obj) -> Framework | None:
-        bases = [base.name for base in cls.detail.foreign_bases]
+        bases = [base.name for base in cls.detail.external_bases]
         rows = self._program.frameworks_of(cls.site.source)
         return next((row for row in rows if any(ends_with(base, row.bases) for base in bases)), None)
 
@@ -227,7 +227,9 @@ class Entries(AnalysisPart):
             self.found.append(EntryPoint(row, site, name, handler, *flags, inputs, outputs, is_hosted=is_hosted))
             for partial in handler.objects(PARTIAL):
                 receivers = partial.detail[1].get(0).objects(INSTANCE)
-                self._heap.places.servers.update(obj for obj in receivers if row.name != "Gradio" or not obj.label)
+                self._heap.places.handler_instances.update(
+                    obj for obj in receivers if row.name != "Gradio" or not obj.label
+                )
 
 
 def with_wrapped(handlers: Value) -> Value:
@@ -240,7 +242,7 @@ def with_wrapped(handlers: Value) -> Value:
 def _wraps_a_function(function: Obj) -> bool:
     scope: Obj = function.detail.scope
     maker = scope.site.node
-    parameters = maker.parameters if isinstance(maker, form.Function) else ()
+    parameters = maker.parameters if isinstance(maker, ir.Function) else ()
     return any(scope.slots.get(parameter.name, UNKNOWN).may_be(*CALLABLES) for parameter in parameters)
 
 
@@ -253,7 +255,7 @@ def defined_in(holder: Obj, source: Source | None) -> list[Obj]:
 def _is_for_administrators(site: Site) -> bool:
     """By the name of its file, or a word in its decorators or its signature."""
     node, first, last = site.node, site.line, site.line
-    if isinstance(node, form.Function):
+    if isinstance(node, ir.Function):
         first = min([first, *(decorator.span.lineno for decorator in node.decorators)])
         last = max([last, *(part.span.end_lineno or 0 for p in node.parameters for part in (p, p.default or p))])
     return is_administrative(" ".join([site.source.path.stem, *site.source.lines[first - 1 : last]]))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import Containers
@@ -19,7 +19,7 @@ from partywall.scan.analysis.values import (
     CONTAINERS,
     CONTENT,
     DICT,
-    FOREIGN,
+    EXTERNAL,
     FUNCTION,
     IDS,
     INSTANCE,
@@ -56,34 +56,34 @@ class Expressions(AnalysisPart):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._constants: dict[form.Node, Value] = {}
+        self._constants: dict[ir.Node, Value] = {}
         self.handlers: dict[type, Callable[[Any, Frame], Value]] = {
-            form.Attribute: self._attribute,
-            form.Call: self._call,
-            form.Comprehension: self._comprehension,
-            form.Constant: self._constant,
-            form.Each: self._each,
-            form.Import: lambda node, frame: self._imports.resolve(Site(frame.source, node)),
-            form.Index: self._index,
-            form.Items: self._items,
-            form.Name: self._name,
-            form.Operation: self._operation,
-            form.Record: self._record,
-            form.Slice: self._slice,
-            form.Spread: self._each,
-            form.Super: lambda node, frame: UNKNOWN,
+            ir.Attribute: self._attribute,
+            ir.Call: self._call,
+            ir.Comprehension: self._comprehension,
+            ir.Constant: self._constant,
+            ir.Each: self._each,
+            ir.Import: lambda node, frame: self._imports.resolve(Site(frame.source, node)),
+            ir.Index: self._index,
+            ir.Items: self._items,
+            ir.Name: self._name,
+            ir.Operation: self._operation,
+            ir.Record: self._record,
+            ir.Slice: self._slice,
+            ir.Spread: self._each,
+            ir.Super: lambda node, frame: UNKNOWN,
         }
 
-    def evaluate(self, node: form.Node, frame: Frame) -> Value:
+    def evaluate(self, node: ir.Node, frame: Frame) -> Value:
         return self.handlers[type(node)](node, frame)
 
-    def _constant(self, node: form.Constant, frame: Frame) -> Value:
+    def _constant(self, node: ir.Constant, frame: Frame) -> Value:
         known = self._constants.get(node)
         if known is None:
             known = self._constants[node] = value_of(constant(node.value, Site(frame.source, node)))
         return known
 
-    def _name(self, node: form.Name, frame: Frame) -> Value:
+    def _name(self, node: ir.Name, frame: Frame) -> Value:
         name, scope = node.name, frame.scope
         value = scope.slots.get(name)
         if value is not None and type(value) is not DeferredImport:
@@ -98,27 +98,27 @@ class Expressions(AnalysisPart):
             return value
         return self._imports.variable(scope, name) or UNKNOWN
 
-    def _attribute(self, node: form.Attribute, frame: Frame) -> Value:
+    def _attribute(self, node: ir.Attribute, frame: Frame) -> Value:
         return self._interpreter.attribute(self.evaluate(node.holder, frame), node.name, Site(frame.source, node))
 
-    def _each(self, node: form.Each | form.Spread, frame: Frame) -> Value:
+    def _each(self, node: ir.Each | ir.Spread, frame: Frame) -> Value:
         return self._containers.iterate(self.evaluate(node.value, frame))
 
-    def _index(self, node: form.Index, frame: Frame) -> Value:
+    def _index(self, node: ir.Index, frame: Frame) -> Value:
         holder, key = self.evaluate(node.holder, frame), self.evaluate(node.key, frame)
         return self._containers.item(holder, key, node.key, Site(frame.source, node))
 
-    def _slice(self, node: form.Slice, frame: Frame) -> Value:
+    def _slice(self, node: ir.Slice, frame: Frame) -> Value:
         holder, site = self.evaluate(node.holder, frame), Site(frame.source, node)
         if holder.may_be(LIST, TUPLE):
             return self._heap.new_list(site, self._containers.iterate(holder))
         return combine(self._heap, [holder], site)
 
-    def _call(self, node: form.Call, frame: Frame) -> Value:
+    def _call(self, node: ir.Call, frame: Frame) -> Value:
         site, callee = Site(frame.source, node), node.callee
-        if type(callee) is not form.Attribute:
+        if type(callee) is not ir.Attribute:
             return self._interpreter.call(self.evaluate(callee, frame), self.arguments(node, frame), site)
-        if type(callee.holder) is form.Super:
+        if type(callee.holder) is ir.Super:
             return self._classes.call_super(callee.name, self.arguments(node, frame), frame, site)
         receiver = self.evaluate(callee.holder, frame)
         arguments = self.arguments(node, frame)
@@ -127,18 +127,18 @@ class Expressions(AnalysisPart):
             if not any(ref.shared for ref in receiver.refs):
                 added = union(arguments.all())
                 items = self._containers.iterate(added) if added.may_be(LIST) else added
-                self._inference.notice_prompt(_last_word(callee.holder), items, site)
+                self._inference.note_prompt(_last_word(callee.holder), items, site)
         return self._interpreter.call_method(receiver, callee.name, arguments, site)
 
-    def add_to_plain_data(self, node: form.Node, holder: Value, added: list[Value], frame: Frame) -> None:
+    def add_to_plain_data(self, node: ir.Node, holder: Value, added: list[Value], frame: Frame) -> None:
         """What is known only by its taints has no object to change, so its variable takes what others left."""
         if holder.may_be(*CONTAINERS, INSTANCE) or not self._heap.is_per_caller:
             return
         field = None
-        while isinstance(node, form.Attribute | form.Index):
-            field, node = node.name if isinstance(node, form.Attribute) else None, node.holder
-        old = frame.scope.slots.get(node.name) if isinstance(node, form.Name) else None
-        if not isinstance(node, form.Name) or old is None or type(old) is DeferredImport or old.may_be(CLASS):
+        while isinstance(node, ir.Attribute | ir.Index):
+            field, node = node.name if isinstance(node, ir.Attribute) else None, node.holder
+        old = frame.scope.slots.get(node.name) if isinstance(node, ir.Name) else None
+        if not isinstance(node, ir.Name) or old is None or type(old) is DeferredImport or old.may_be(CLASS):
             return
         stored = Value((), frozenset(taint for taint in self._heap.flatten(added) if type(taint) is StoredData))
         if stored.taints and not old.may_be(INSTANCE):
@@ -147,11 +147,11 @@ class Expressions(AnalysisPart):
             if is_record(ref.obj) and not ref.shared:
                 self._heap.store(ref, field, stored, Site(frame.source, node))
 
-    def arguments(self, node: form.Call, frame: Frame) -> CallArguments:
+    def arguments(self, node: ir.Call, frame: Frame) -> CallArguments:
         result, handlers = CallArguments([], {}), self.handlers
         for argument in node.arguments:
             value = handlers[type(argument)](argument, frame)
-            if type(argument) is form.Spread:
+            if type(argument) is ir.Spread:
                 result.spread = result.spread.join(value)
             else:
                 result.positional.append(value)
@@ -166,7 +166,7 @@ class Expressions(AnalysisPart):
             result.spread = result.spread.join(unpacked.slots.get(ITEMS, UNKNOWN))
         return result
 
-    def _operation(self, node: form.Operation, frame: Frame) -> Value:
+    def _operation(self, node: ir.Operation, frame: Frame) -> Value:
         handlers, operator = self.handlers, node.operator
         values = [handlers[type(operand)](operand, frame) for operand in node.operands]
         if operator == "either":
@@ -176,11 +176,11 @@ class Expressions(AnalysisPart):
         if operator in ("test", "equal"):
             return UNKNOWN
         site = Site(frame.source, node)
-        self._files.notice_path(values, site)
+        self._files.note_path(values, site)
         if operator == "format":
             return combine(self._heap, values, site)
         whole = union(values)
-        if operator == "pipe" and whole.may_be(*FOREIGN):
+        if operator == "pipe" and whole.may_be(*EXTERNAL):
             return self._libraries.pipe(values, site)
         if operator == "pipe" and whole.may_be(DICT):
             return self._containers.copy(whole, site)
@@ -191,7 +191,7 @@ class Expressions(AnalysisPart):
             return UNKNOWN
         return combine(self._heap, values, site)
 
-    def _compare(self, left: Value, right: Value, node: form.Operation) -> None:
+    def _compare(self, left: Value, right: Value, node: ir.Operation) -> None:
         """`record["user"] == user` picks the caller's own records out of a shared list."""
         for kept, asked in ((left, right), (right, left)):
             ids = [
@@ -204,17 +204,17 @@ class Expressions(AnalysisPart):
                 if is_plain_id or any(role_of(_last_word(side)) == "identity" for side in node.operands):
                     self._heap.note_filter(ids)
 
-    def _items(self, node: form.Items, frame: Frame) -> Value:
+    def _items(self, node: ir.Items, frame: Frame) -> Value:
         items, site = [self.evaluate(item, frame) for item in node.items], Site(frame.source, node)
         return self._containers.new_tuple(items, site) if node.fixed else self._heap.new_list(site, union(items))
 
-    def _record(self, node: form.Record, frame: Frame) -> Value:
+    def _record(self, node: ir.Record, frame: Frame) -> Value:
         result = self._heap.new(DICT, Site(frame.source, node))
         for key_node, value_node in node.entries:
             value = self.evaluate(value_node, frame)
             if key_node is None:
                 self._containers.copy_into(result, value)
-            elif type(key_node) is form.Constant:
+            elif type(key_node) is ir.Constant:
                 result.slots[key_node.value] = value
                 for obj, _ in value.refs:
                     obj.label = obj.label or str(key_node.value)
@@ -229,7 +229,7 @@ class Expressions(AnalysisPart):
             result.slots["content"] = said.join(tainted(Data.TEXT))
         return value_of(result)
 
-    def _comprehension(self, node: form.Comprehension, frame: Frame) -> Value:
+    def _comprehension(self, node: ir.Comprehension, frame: Frame) -> Value:
         site = Site(frame.source, node)
         scope = self._heap.new(SCOPE, site, detail=frame.scope)
         inner = Frame(frame.source, scope, scope)
@@ -242,8 +242,8 @@ class Expressions(AnalysisPart):
         return value_of(result)
 
 
-def _last_word(node: form.Node) -> str:
+def _last_word(node: ir.Node) -> str:
     """The name of the field or variable that an expression reads: `user` in `str(row.get("user"))`."""
-    while isinstance(node, form.Call | form.Index):
-        node = node.key if isinstance(node, form.Index) else node.arguments[0] if node.arguments else node.callee
-    return str(node.value) if isinstance(node, form.Constant) else form.dotted(node).rpartition(".")[2]
+    while isinstance(node, ir.Call | ir.Index):
+        node = node.key if isinstance(node, ir.Index) else node.arguments[0] if node.arguments else node.callee
+    return str(node.value) if isinstance(node, ir.Constant) else ir.dotted(node).rpartition(".")[2]

@@ -36,7 +36,7 @@ class Files(AnalysisPart):
         return self._call("builtins.open", [path], site)
 
     def _call(self, function: str, arguments: list[Value], site: Site) -> Value:
-        return self._interpreter.call(self._interpreter.outside(function, site), CallArguments(arguments), site)
+        return self._interpreter.call(self._interpreter.external(function, site), CallArguments(arguments), site)
 
     def move(self, old: Value, new: Value, site: Site) -> Value:
         """Moving a temporary file into place writes its content to the new path."""
@@ -52,7 +52,7 @@ class Files(AnalysisPart):
             return path
         return value_of(constant(posixpath.normpath(path.literal), path.refs[0].obj.site))
 
-    def notice_path(self, parts: Sequence[Value], site: Site) -> None:
+    def note_path(self, parts: Sequence[Value], site: Site) -> None:
         """A path to an upload that is put together by hand, or with pathlib, counts as one from `os.path.join`."""
         if len(parts) > 1 and Data.UPLOAD in parts[-1].taints:
             folders = [part for part in parts[:-1] if part.literal != "/"]

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from partywall.scan.analysis.values import NO_TAINTS, EntryPoint, Obj, StoredData, Taints, Value
 from partywall.scan.sources import Site
 
-# A helper is code that we cannot see. In a replay, the call itself first replaces the history with the caller's.
+# The kinds of sink. A helper is code that was not scanned.
+# In a replay, the call itself first replaces the history with the caller's.
 Audience = Literal["model", "user", "helper", "replay", "broadcast"]
 Cell = tuple[Obj, Hashable]
 
@@ -37,15 +38,15 @@ class RequestState:
 class Footprint:
     """What one walk of a function or an entry point read, wrote and exposed."""
 
-    __slots__ = ("began", "callees", "exposures", "filtered", "is_stale", "watched", "written")
+    __slots__ = ("callees", "dependencies", "exposures", "filtered", "is_stale", "started_at", "written")
 
-    def __init__(self, began: int) -> None:
-        self.began = began
+    def __init__(self, started_at: int) -> None:
+        self.started_at = started_at
         self.exposures: set[Exposure] = set()
         # Places whose records it selects by the caller's identity.
         self.filtered: set[tuple[Site, str]] = set()
         # What it read that another request could change, and when.
-        self.watched: dict[Hashable, int] = {}
+        self.dependencies: dict[Hashable, int] = {}
         # The slots that it changed of objects which its caller made.
         self.written: dict[Cell, None] = {}
         self.callees: set[Footprint] = set()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.containers import Containers
@@ -47,7 +47,7 @@ _MAX_WALKS_AT_START_UP = 40
 
 @dataclass(slots=True)
 class Closure:
-    node: form.Function
+    node: ir.Function
     scope: Obj
     defaults: dict[str, Value]
     cache: Site | None = None
@@ -67,10 +67,10 @@ class Functions(AnalysisPart):
         self._caches: dict[Hashable, Obj] = {}
         self._start_up_walks = Counter[Hashable]()
 
-    def define(self, node: form.Function, frame: Frame) -> Obj:
+    def define(self, node: ir.Function, frame: Frame) -> Obj:
         site, defaults = Site(frame.source, node), {}
         for parameter in node.parameters:
-            if isinstance(parameter.default, form.Constant):
+            if isinstance(parameter.default, ir.Constant):
                 defaults[parameter.name] = value_of(
                     constant(parameter.default.value, Site(frame.source, parameter.default), parameter.name)
                 )
@@ -78,7 +78,7 @@ class Functions(AnalysisPart):
                 defaults[parameter.name] = self._default(parameter.name, parameter.default, frame, site)
         return self._heap.new(FUNCTION, site, node.name, Closure(node, frame.closure, defaults))
 
-    def _default(self, name: str, node: form.Node, frame: Frame, function: Site) -> Value:
+    def _default(self, name: str, node: ir.Node, frame: Frame, function: Site) -> Value:
         with self._heap.during(self._heap.request, self._heap.cause or (Cause.DEFAULT, function)):
             value = self._interpreter.evaluate(node, frame)
         for obj, _ in value.refs:
@@ -86,26 +86,26 @@ class Functions(AnalysisPart):
         return value
 
     def call(self, obj: Obj, arguments: CallArguments, site: Site) -> Value:
-        if obj.kind is CLASS and form.PROVIDER in map(form.dotted, obj.detail.node.decorators):
+        if obj.kind is CLASS and ir.PROVIDER in map(ir.dotted, obj.detail.node.decorators):
             return self._provided(obj)
         run = self._classes.instantiate if obj.kind is CLASS else self._call_function
         key = self._cache_key(obj, arguments) if obj.detail.cache else None
         if key is None:
             return run(obj, arguments, site)
         if key not in self._caches:
-            with self._heap.during(self._heap.request, (Cause.CACHE, obj.detail.cache)), self._heap.perhaps():
+            with self._heap.during(self._heap.request, (Cause.CACHE, obj.detail.cache)), self._heap.conditionally():
                 cache = self._caches[key] = self._heap.new(SCOPE, obj.site)
                 cache.slots[obj.name] = UNKNOWN
                 self._heap.store(Ref(cache), obj.name, run(obj, arguments, site), obj.site)
         result = self._caches[key].slots[obj.name]
-        copies = "copying_caches" in self._knowledge.traits(form.dotted(obj.detail.cache.node))
+        copies = "copying_caches" in self._knowledge.traits(ir.dotted(obj.detail.cache.node))
         return self._containers.copy(result, site, deep=True) if copies else result
 
     def _provided(self, cls: Obj) -> Value:
         if cls.site.node not in self._classes.instantiated:
             with self._heap.during(None), self._stack.fresh():
                 made = self._classes.instantiate(cls, CallArguments(), cls.site)
-            self._heap.places.servers.update(made.objects(INSTANCE))
+            self._heap.places.handler_instances.update(made.objects(INSTANCE))
         return self._classes.instantiated[cls.site.node]
 
     def _cache_key(self, obj: Obj, arguments: CallArguments) -> Hashable | None:
@@ -148,7 +148,7 @@ class Functions(AnalysisPart):
             given = self._bind(obj, arguments, site)
             walk = partial(self._walk, obj, given, arguments.get(0))
             if request and has_summary:
-                is_large = self._program.is_in_a_product(obj.site.source)
+                is_large = self._program.is_in_large_project(obj.site.source)
                 return self.summaries.call(
                     obj, given, request, partial(self._with_fresh_counts, walk), is_large=is_large
                 )
@@ -156,12 +156,14 @@ class Functions(AnalysisPart):
         finally:
             stack.functions.pop()
 
-    def _may_walk(self, node: form.Function, arguments: CallArguments) -> bool:
-        # A call that passes another shared container is always news, however often the function has been walked.
+    def _may_walk(self, node: ir.Function, arguments: CallArguments) -> bool:
+        # A call that passes another shared container is a new context, however often the function has been walked.
         # So is another function at start-up, which is how routes are wrapped.
         given, is_start_up = (ref for value in arguments.all() for ref in value.refs), self._heap.request is None
-        news = (ref for ref in given if ref.shared and (is_mutable(ref.obj) or (is_start_up and function_in(ref.obj))))
-        key = (node, *dict.fromkeys(ref.obj.site for ref in news))
+        context = (
+            ref for ref in given if ref.shared and (is_mutable(ref.obj) or (is_start_up and function_in(ref.obj)))
+        )
+        key = (node, *dict.fromkeys(ref.obj.site for ref in context))
         count = self._stack.counts[key] = self._stack.counts.get(key, 0) + 1
         if self._heap.request is None:
             self._start_up_walks[key] += 1
@@ -179,12 +181,12 @@ class Functions(AnalysisPart):
     def _walk(self, obj: Obj, given: Variables, receiver: Value) -> Value:
         closure: Closure = obj.detail
         node, source, typed = closure.node, obj.site.source, self._inference.typed
-        self._program.keep_time()
+        self._program.check_deadline()
         self._stack.walked.add(node)
         scope = self._heap.new(SCOPE, obj.site, detail=closure.scope)
         scope.slots = given
         if self._heap.request:
-            self._stack.served.add(node)
+            self._stack.reached.add(node)
             for parameter in node.parameters:
                 if names_turns(parameter.name):
                     given[parameter.name] = self._inference.as_turns(parameter.name, given[parameter.name], obj.site)
@@ -226,5 +228,5 @@ class Functions(AnalysisPart):
         return given
 
 
-def _takes_arguments(function: form.Function) -> bool:
-    return function.name != form.CONSTRUCTOR and len(function.parameters) > (function.binding != "plain")
+def _takes_arguments(function: ir.Function) -> bool:
+    return function.name != ir.CONSTRUCTOR and len(function.parameters) > (function.binding != "plain")

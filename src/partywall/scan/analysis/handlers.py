@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.components import DATA_BY_TYPE, Components
@@ -13,7 +13,7 @@ from partywall.scan.analysis.values import (
     CALLABLES,
     CLASS,
     CONSTANT,
-    FOREIGN,
+    EXTERNAL,
     FUNCTION,
     IDS,
     INSTANCE,
@@ -52,7 +52,7 @@ class Handlers(AnalysisPart):
             scope = self._heap.new(SCOPE, Site(entry.site.source, module))
             self._interpreter.run(module.body, Frame(entry.site.source, scope, scope))
             return UNKNOWN
-        if entry.handler.may_be(*FOREIGN):
+        if entry.handler.may_be(*EXTERNAL):
             given = [] if is_about_history(entry.name) else [tainted(Data.TEXT)]
             return self._interpreter.call(entry.handler, CallArguments(given), entry.site)
         return self._call_function(entry)
@@ -70,7 +70,7 @@ class Handlers(AnalysisPart):
     def _call_function(self, entry: EntryPoint) -> Value:
         components = list(entry.inputs or ())
 
-        def supply(parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
+        def supply(parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
             if components:
                 return self._components.value_of(components.pop(0).obj, parameter.name)
             if entry.inputs is not None and default:
@@ -95,10 +95,10 @@ class Handlers(AnalysisPart):
             for name in cls.detail.fields:
                 if role_of(name) != "identity":
                     self._interpreter.set_attribute(handler, name, tainted(input_named(name)), cls.site)
-            self._heap.places.servers.update(handler.objects(INSTANCE))
+            self._heap.places.handler_instances.update(handler.objects(INSTANCE))
         return self._instances[cls]
 
-    def _from_request(self, parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
+    def _from_request(self, parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
         scope, site, declared = function.detail.scope, function.site, parameter.annotation
         annotation = self._interpreter.evaluate(declared, Frame(site.source, scope, scope)) if declared else UNKNOWN
         fallback = default or UNKNOWN
@@ -110,7 +110,7 @@ class Handlers(AnalysisPart):
         for model in annotation.objects(CLASS):
             if model.detail.fields:
                 return self._body(model, site)
-        spelt = [form.dotted(node) for node in form.walk(declared)] if declared else []
+        spelt = [ir.dotted(node) for node in ir.walk(declared)] if declared else []
         if any("sockets" in self._knowledge.traits(name) for name in (parameter.name, *spelt)):
             return tainted(Data.SOCKET)
         kind = next((DATA_BY_TYPE[name] for name in spelt if name in DATA_BY_TYPE), input_named(parameter.name))

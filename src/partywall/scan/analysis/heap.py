@@ -7,7 +7,7 @@ from typing import Any
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.footprints import Audience, Exposure, Footprint, RequestState
 from partywall.scan.analysis.places import Places
-from partywall.scan.analysis.sharing import raced, through
+from partywall.scan.analysis.sharing import raced, shared_through
 from partywall.scan.analysis.values import (
     BASE,
     BY_TEXT,
@@ -84,7 +84,7 @@ class Heap:
             self.request, self.cause, self.is_per_caller = before
 
     @contextmanager
-    def perhaps(self) -> Iterator[None]:
+    def conditionally(self) -> Iterator[None]:
         """For code that may not run in this request, so that what it resets cannot be counted on."""
         request = self.request
         before = request.reset if request else {}
@@ -100,23 +100,23 @@ class Heap:
         obj = Obj(kind, site, not self.is_per_caller, name, detail)
         obj.cause = self.cause
         if self.is_per_caller:
-            obj.born = self.clock
+            obj.allocated_at = self.clock
         return obj
 
     def new_list(self, site: Site, items: Value) -> Value:
         obj = self.new(LIST, site)
         obj.slots[ITEMS] = items
-        _adopt(obj, items)
+        _own_records(obj, items)
         return value_of(obj)
 
     def new_partial(self, callee: Value, bound: CallArguments, site: Site) -> Value:
         return value_of(self.new(PARTIAL, site, detail=(callee, bound)))
 
-    def watch(self, thing: Hashable) -> None:
-        self.footprint.watched.setdefault(thing, self.clock)
+    def depend_on(self, thing: Hashable) -> None:
+        self.footprint.dependencies.setdefault(thing, self.clock)
 
     def note_change(self, *things: Hashable, cause: Hashable = None) -> None:
-        """Those who watched any of these things are walked again. The same `cause` counts once."""
+        """The walks that depend on any of these things become stale. The same `cause` counts once."""
         if cause is None or cause not in self._causes:
             self._causes.add(cause)
             self.changed.update(dict.fromkeys(things, self.tick()))
@@ -126,15 +126,15 @@ class Heap:
         value, request = obj.slots.get(key), self.request
         if key is OWN or obj.kind is SESSION:
             if request and (value is None or all(ref.obj.kind is CONSTANT for ref in value.refs)):
-                self.watch((obj, key))
+                self.depend_on((obj, key))
             return value
         if request and (obj.shared or via):
-            self.footprint.watched.setdefault((obj, key), self.clock)
+            self.footprint.dependencies.setdefault((obj, key), self.clock)
             if value and request.reset and (obj, key) in request.reset:
                 return raced(value if key is ITEMS else request.reset[obj, key])
         if via is None or value is None:
             return value
-        value = through(value, via)
+        value = shared_through(value, via)
         return raced(value) if via.raced else value
 
     def store(
@@ -147,29 +147,29 @@ class Heap:
         replaces: bool = False,
         place: Place | None = None,
     ) -> None:
-        """Add to what a slot may hold. With `replaces`, the old value is gone unless another caller shares the slot."""
+        """Add to what a slot may hold. `replaces` makes it a strong update, unless callers share the slot."""
         obj, request = holder.obj, self.request
         if request is None:
             if obj.kind is SESSION:
                 # At start-up this reaches one caller's session at most.
                 return
             self.places.declared.setdefault((obj, key), site)
-            _adopt(obj, value)
+            _own_records(obj, value)
         elif obj.kind is SESSION or key is OWN:
-            value, replaces = self._keep_private(request, holder, key, value, site), False
+            value, replaces = self._store_private(request, holder, key, value, site), False
         elif holder.shared:
             if isinstance(key, str) and names_a_measure(key):
                 return
             if key is CHOICE and value.may_be(OPAQUE):
                 # A client or a tokenizer that is kept for each model holds nothing of the request that made it.
                 value = Value(value.refs)
-            value, replaces = self._share(request, holder, key, value, site, place), False
+            value, replaces = self._store_shared(request, holder, key, value, site, place), False
         else:
             self.note_local_write(obj, key, value)
         obj.slots[key] = value if replaces else obj.slots.get(key, UNKNOWN).join(value)
 
     def note_local_write(self, obj: Obj, key: Hashable, value: Value) -> None:
-        if 0 < obj.born < self.footprint.began:
+        if 0 < obj.allocated_at < self.footprint.started_at:
             self.footprint.written[obj, key] = None
         # An object's digest covers those inside it, and only this much is worth finding all its holders for.
         if StoredData in map(type, value.taints):
@@ -179,14 +179,14 @@ class Heap:
                 self.digests.clear()
         self.digests.pop(obj, None)
 
-    def _keep_private(self, request: RequestState, holder: Ref, key: Hashable, value: Value, site: Site) -> Value:
+    def _store_private(self, request: RequestState, holder: Ref, key: Hashable, value: Value, site: Site) -> Value:
         for obj, via in value.refs:
             if obj.shared and obj.kind in (LIST, DICT):
                 self.places.templates.setdefault(obj, site)
             elif not obj.shared and via is None and (is_mutable(obj) or PARTS in obj.slots):
                 self.places.private.add(obj)
                 if holder.shared or holder.obj.kind is SESSION:
-                    obj.born = 0
+                    obj.allocated_at = 0
         if holder.obj.kind is SESSION:
             request.session_keys |= {key}
         elif not holder.shared:
@@ -198,7 +198,7 @@ class Heap:
             self.note_change((holder.obj, key), holder.obj, cause=(holder.obj, key, site))
         return value
 
-    def _share(
+    def _store_shared(
         self, request: RequestState, holder: Ref, key: Hashable, value: Value, site: Site, place: Place | None
     ) -> Value:
         cell, by_id = (holder.obj, key), place is not None
@@ -210,8 +210,8 @@ class Heap:
         if value.taints or any(obj.kind is not CONSTANT for obj, _ in value.refs):
             self.note_change(cell, holder.obj, cause=(write, key, holder.obj if holder.obj.shared else None))
         for obj, _ in value.refs:
-            obj.born = 0
-        value = through(value, write)
+            obj.allocated_at = 0
+        value = shared_through(value, write)
         if not write.grows and not by_id and not any(obj.shared for obj, _ in value.refs if is_mutable(obj)):
             request.reset = request.reset | {cell: value}
         elif cell in request.reset and key is not ITEMS:
@@ -260,7 +260,7 @@ class Heap:
         slots = ref.obj.slots
         if not ref.shared:
             return [value for key, value in slots.items() if key is not BASE] if BASE in slots else [*slots.values()]
-        self.watch(ref.obj)
+        self.depend_on(ref.obj)
         return [self.load(ref, key) for key in slots if key is not BASE]
 
     def shown(self, values: list[Value]) -> Taints:
@@ -273,7 +273,7 @@ class Heap:
         """What a reader of a whole dict gets of the entries that callers filed under their own keys."""
         if not ref.shared or not self.request:
             return NO_TAINTS
-        self.watch(ref.obj)
+        self.depend_on(ref.obj)
         if ref.obj not in self.keyed:
             return NO_TAINTS
         site, entry = self.keyed[ref.obj]
@@ -312,7 +312,7 @@ def _is_content(stored: StoredData) -> bool:
     return stored.data in CONTENT or (stored.data is Data.FRESH and Data.TURN in stored.write.data)
 
 
-def _adopt(holder: Obj, items: Value) -> None:
+def _own_records(holder: Obj, items: Value) -> None:
     """A record that has no name of its own is known by the list that it is in."""
     if holder.shared and holder.kind is LIST:
         for record in items.objects(DICT):

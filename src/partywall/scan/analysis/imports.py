@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.inputs import Inputs
 from partywall.scan.analysis.interpreter import AnalysisPart, Frame
 from partywall.scan.analysis.stack import CallStack
@@ -63,29 +63,29 @@ class Imports(AnalysisPart):
 
     def resolve(self, site: Site) -> Value:
         node = site.node
-        assert isinstance(node, form.Import)
-        module = self._program.resolve(site.source, node.specifier, node.outside_name)
+        assert isinstance(node, ir.Import)
+        module = self._program.resolve(site.source, node.specifier, node.external_name)
         if module is None:
-            return self.outside(node.outside_name, site)
-        whole = value_of(Obj(MODULE, site, True, node.outside_name.rpartition(".")[2], module))
+            return self.external(node.external_name, site)
+        whole = value_of(Obj(MODULE, site, True, node.external_name.rpartition(".")[2], module))
         if node.member is None:
             return whole
         found = self.member(module, node.member, site)
-        if found is None and node.member == form.DEFAULT_EXPORT:
+        if found is None and node.member == ir.DEFAULT_EXPORT:
             return whole
-        return found or self.outside(f"project.{node.outside_name.removeprefix('project.')}", site)
+        return found or self.external(f"project.{node.external_name.removeprefix('project.')}", site)
 
-    def import_all(self, node: form.ImportAll, frame: Frame) -> None:
-        module = self._program.resolve(frame.source, node.specifier, node.outside_name)
+    def import_all(self, node: ir.ImportAll, frame: Frame) -> None:
+        module = self._program.resolve(frame.source, node.specifier, node.external_name)
         source = self._program.modules.source_of(module) if module else None
         if source:
             for name, value in list(self.scope_of(source).slots.items()):
                 frame.bind(str(name), value)
-        elif self._knowledge.origin(node.outside_name) == "framework":
+        elif self._knowledge.origin(node.external_name) == "framework":
             for name in ("request", "session"):
-                frame.bind(name, self.outside(f"{node.outside_name}.{name}", Site(frame.source, node)))
+                frame.bind(name, self.external(f"{node.external_name}.{name}", Site(frame.source, node)))
         else:
-            self._starred[frame.source].append(node.outside_name)
+            self._starred[frame.source].append(node.external_name)
 
     def member(self, module: Hashable, name: str, site: Site) -> Value | None:
         source = self._program.modules.source_of(module)
@@ -95,7 +95,7 @@ class Imports(AnalysisPart):
         if submodule := self._program.modules.submodule(module, name):
             return value_of(Obj(MODULE, site, True, name, submodule))
         default = (
-            self.variable(scope, form.DEFAULT_EXPORT) if scope and self._program.language.has_default_exports else None
+            self.variable(scope, ir.DEFAULT_EXPORT) if scope and self._program.language.has_default_exports else None
         )
         return self._interpreter.attribute(default, name, site) if default else None
 
@@ -106,12 +106,12 @@ class Imports(AnalysisPart):
     def undefined(self, name: str, site: Site) -> Value:
         """A name that no scope binds. If all that the file imports with a star is libraries, it is from the last."""
         if name in self._program.language.builtins:
-            return self.outside(f"builtins.{name}", site)
+            return self.external(f"builtins.{name}", site)
         starred = self._starred.get(site.source)
         is_library = starred and all(self._knowledge.origin(package) != "project" for package in starred)
-        return self.outside(f"{starred[-1] if starred and is_library else UNKNOWN_PACKAGE}.{name}", site)
+        return self.external(f"{starred[-1] if starred and is_library else UNKNOWN_PACKAGE}.{name}", site)
 
-    def outside(self, name: str, site: Site) -> Value:
+    def external(self, name: str, site: Site) -> Value:
         known = self._names.get((site.source, name)) or self._inputs.named(name, site)
         if known is None:
             obj = Obj(NAME, site, True, name)

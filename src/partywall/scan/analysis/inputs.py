@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from pathlib import Path
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import LibraryCall, opaque
 from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import constants_in
@@ -37,7 +37,7 @@ class Inputs(AnalysisPart):
             return None
         if "session_names" in traits:
             return self._session(name.rpartition(".")[2], site)
-        is_called = isinstance(site.node, form.Call) or name.endswith(("_input", "_uploader", "Message", "_identity"))
+        is_called = isinstance(site.node, ir.Call) or name.endswith(("_input", "_uploader", "Message", "_identity"))
         kind = _kind_of_source(traits)
         return tainted(kind) if kind and kind is not Data.SETTING and not is_called else None
 
@@ -79,16 +79,16 @@ class Inputs(AnalysisPart):
             # A cookie's session is empty for a caller who comes straight to this route.
             is_cookie = session.name == "session" and not _GUARDS_ALL.search(site.source.text)
             return bool(is_cookie and request and key not in request.session_keys and not _is_guarded(request.entry))
-        self._heap.watch((session, key))
+        self._heap.depend_on((session, key))
         return all(re.findall(rf"(\.get\(\s*)?[\"'.]{re.escape(key)}\b", site.source.text))
 
-    def notice_application(self, obj: Obj) -> None:
+    def note_application(self, obj: Obj) -> None:
         if obj.shared:
             path = obj.site.source.path
             self._applications[path] = obj
             self._applications.setdefault(path.parent, obj)
 
-    def notice_state(self, state: Value) -> None:
+    def note_state(self, state: Value) -> None:
         """Starlette gives each request a shallow copy of the dict that the lifespan function yields."""
         for obj in state.objects(DICT):
             self._states[obj.site.source] = Obj(SESSION, obj.site, False)
@@ -107,5 +107,5 @@ def _kind_of_source(traits: frozenset[str]) -> Data | None:
 def _is_guarded(entry: EntryPoint) -> bool:
     """Whether a handler may turn away a caller with no session: by a test, or by a decorator beside its route."""
     node = entry.site.node
-    is_decorated = isinstance(node, form.Function) and len(node.decorators) > 1
+    is_decorated = isinstance(node, ir.Function) and len(node.decorators) > 1
     return is_decorated or bool(_TESTS_SESSION.search(entry.site.text))

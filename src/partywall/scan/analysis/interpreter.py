@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.heap import Heap
 from partywall.scan.analysis.values import UNKNOWN, Obj, Value
@@ -38,9 +38,9 @@ class Interpreter(Protocol):
     knowledge: Knowledge
     heap: Heap
 
-    def evaluate(self, node: form.Node, frame: Frame) -> Value: ...
+    def evaluate(self, node: ir.Node, frame: Frame) -> Value: ...
 
-    def run(self, block: form.Block, frame: Frame) -> bool:
+    def run(self, block: ir.Block, frame: Frame) -> bool:
         """Says whether every way through the block returns or throws."""
 
     def call(self, callee: Value, arguments: CallArguments, site: Site) -> Value: ...
@@ -51,7 +51,7 @@ class Interpreter(Protocol):
 
     def set_attribute(self, holder: Value, name: str, value: Value, site: Site, *, replaces: bool = False) -> None: ...
 
-    def outside(self, name: str, site: Site) -> Value:
+    def external(self, name: str, site: Site) -> Value:
         """Something that is defined outside the scanned files."""
 
 

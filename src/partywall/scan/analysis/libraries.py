@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, LibraryCall
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.containers import Containers, setting
@@ -76,7 +76,7 @@ class Libraries(AnalysisPart):
             child = Obj(NAME, site, obj.shared, full)
             child.owner, child.label = obj, name
             obj.slots[name] = value_of(child)
-            self._missing_objects.notice_attribute(ref, name)
+            self._missing_objects.note_attribute(ref, name)
         value = self._heap.load(ref, name) or UNKNOWN
         if in_request and "contents" in self._knowledge.traits(name):
             histories = (part for part in self._stores.behind(ref).refs if keeps(part) == "history")
@@ -105,7 +105,7 @@ class Libraries(AnalysisPart):
 
     def call_unknown(self, receiver: Taints, arguments: CallArguments, site: Site) -> Value:
         """A method of a value that we know only by its taints, such as the request."""
-        spelt = form.dotted(site.node) if isinstance(site.node, form.Call) else ""
+        spelt = ir.dotted(site.node) if isinstance(site.node, ir.Call) else ""
         call = self._describe(f"{UNKNOWN_PACKAGE}.{spelt}", arguments, site)
         known = self._framework_call(call) or self._tables.call(call, None, receiver)
         if "callback_methods" in call.traits:
@@ -119,21 +119,21 @@ class Libraries(AnalysisPart):
             return known
         if rows := self._tables.call(call, obj.owner, receiver_taints):
             return rows
-        missing.notice_arguments(call)
+        missing.note_arguments(call)
         given = call.arguments.all()
         taints = self._heap.flatten(given) | receiver_taints
         receiver, behind = root_of(ref), stores.behind(ref).join(missing.collection_named_by(call))
         parts = behind if call.origin in ("framework", "standard") else behind.join(stores.parts_of(given))
         if made := stores.make(call, receiver, parts):
             return Value(made.refs, taints | self._effects.saved_upload(call, taints))
-        if self._assembles(call, receiver):
+        if self._adds_a_component(call, receiver):
             added = Value(tuple(part for part in parts.refs if part.obj is not receiver.obj))
             self._heap.store(receiver, PARTS, added, site, replaces=True)
         if self._heap.request is None:
             return self._result(call, parts, NO_TAINTS)
-        call = self._as_meant(call, receiver.obj, behind, taints)
+        call = self._with_implied_details(call, receiver.obj, behind, taints)
         if call.origin == "project":
-            call = missing.read_call(call, parts.refs[len(behind.refs) :], taints)
+            call = missing.interpret_call(call, parts.refs[len(behind.refs) :], taints)
             taints |= missing.stored_beside(ref, call)
         used = self._stores_used(call, parts, behind)
         if call.origin == "project":
@@ -145,7 +145,7 @@ class Libraries(AnalysisPart):
             taints |= self._missing_functions.use_database(call)
         return self._result(call, parts if call.traits.isdisjoint(("talks", "reads")) else UNKNOWN, taints)
 
-    def _as_meant(self, call: LibraryCall, receiver: Obj, behind: Value, taints: Taints) -> LibraryCall:
+    def _with_implied_details(self, call: LibraryCall, receiver: Obj, behind: Value, taints: Taints) -> LibraryCall:
         if receiver.kind is OPAQUE and receiver.name.endswith(".with_config"):
             bound: CallArguments = receiver.detail
             named = {**bound.named, "bound": bound.get(0)} | call.arguments.named
@@ -168,11 +168,11 @@ class Libraries(AnalysisPart):
         for position, value in enumerate(arguments.positional):
             if value.may_be(*CALLABLES):
                 rest = CallArguments(arguments.positional[position + 1 :], arguments.named, arguments.spread)
-                with self._heap.perhaps():
+                with self._heap.conditionally():
                     return self._heap.flatten([self._interpreter.call(value.only(*CALLABLES), rest, call.site)])
         return NO_TAINTS
 
-    def _assembles(self, call: LibraryCall, receiver: Ref) -> bool:
+    def _adds_a_component(self, call: LibraryCall, receiver: Ref) -> bool:
         """Whether it is a call such as `graph.add_node(...)`, on an object that is still being built."""
         adds_a_part = call.origin == "model" and bool(_ADDS.match(call.method)) and "writes" not in call.traits
         return adds_a_part and receiver.obj.kind is OPAQUE and not (self._heap.request and receiver.shared)
@@ -213,7 +213,7 @@ class Libraries(AnalysisPart):
         if method in ("append", "extend") and len(arguments.positional) == 1 and not self._stores.behind(ref).refs:
             added = arguments.get(0) if method == "append" else self._containers.iterate(arguments.get(0))
             self._heap.store(owner, ITEMS, added, site)
-            self._entries.notice_call(call)
+            self._entries.note_call(call)
             return UNKNOWN
         return None
 
@@ -221,16 +221,16 @@ class Libraries(AnalysisPart):
         if "resolvers" in call.traits and (classes := call.arguments.get(0).objects(CLASS)):
             return self._inference.resolved(classes[0], call.site)
         # Gradio's `submit` registers a function, where an executor's runs it.
-        runs = not self._entries.notice_call(call) and "runners" in call.traits
+        runs = not self._entries.note_call(call) and "runners" in call.traits
         return self._inputs.source(call) or (self._run_callback(call) if runs else None)
 
     def _run_callback(self, call: LibraryCall) -> Value | None:
         arguments = call.arguments
         given = [arguments.named["target"]] if "target" in arguments.named else arguments.positional
         for position, candidate in enumerate(given[:2]):
-            foreign = (NAME, OPAQUE) if "target" in arguments.named else (NAME,)
-            is_foreign = candidate.may_be(*foreign) or "history" in map(keeps, candidate.refs)
-            if candidate.may_be(*CALLABLES) or (self._heap.request and is_foreign):
+            external = (NAME, OPAQUE) if "target" in arguments.named else (NAME,)
+            is_external = candidate.may_be(*external) or "history" in map(keeps, candidate.refs)
+            if candidate.may_be(*CALLABLES) or (self._heap.request and is_external):
                 rest = self._containers.unpacked(arguments.named.get("args", UNKNOWN)) or given[position + 1 :]
                 named = {name: value for name, value in arguments.named.items() if name not in ("target", "args")}
                 return self._interpreter.call(candidate, CallArguments(rest, named), call.site)
@@ -246,7 +246,7 @@ class Libraries(AnalysisPart):
         if built_from := tuple(part for part in parts.refs if keeps(part) != "anything"):
             self._heap.store(Ref(obj), PARTS, Value(built_from), call.site)
         if "applications" in call.traits:
-            self._inputs.notice_application(obj)
+            self._inputs.note_application(obj)
         return Value((Ref(obj),), taints)
 
 

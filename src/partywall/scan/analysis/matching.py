@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.footprints import RequestState
 from partywall.scan.analysis.heap import Heap
 from partywall.scan.analysis.values import (
@@ -149,7 +149,7 @@ def _is_a_list(shared: Hashable) -> TypeGuard[Ref]:
     if type(shared) is not Ref or shared.obj.kind is not LIST:
         return False
     node = shared.obj.site.node
-    return not isinstance(node, form.Items) or len(node.items) < 2
+    return not isinstance(node, ir.Items) or len(node.items) < 2
 
 
 KEYS = (_close_key, _loose_key, _looser_key, _loosest_key)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.values import (
     BY_TEXT,
     CHOICE,
@@ -36,7 +36,7 @@ class Places:
         """Objects that are kept in a session or under a caller's key."""
         self.templates: dict[Obj, Site] = {}
         """Shared containers that were put there without being copied."""
-        self.servers: set[Obj] = set()
+        self.handler_instances: set[Obj] = set()
         """Instances whose own methods are entry points. Making one of those for each caller is no remedy."""
         self.by_id: dict[Obj, Place] = {}
         """Conversations and collections that a library files under an id which callers have in common."""
@@ -79,7 +79,12 @@ class Places:
 
     def _outermost(self, obj: Obj) -> Obj:
         seen = {obj}
-        while (owner := obj.owner) and owner.kind is INSTANCE and owner not in self.servers and owner not in seen:
+        while (
+            (owner := obj.owner)
+            and owner.kind is INSTANCE
+            and owner not in self.handler_instances
+            and owner not in seen
+        ):
             obj = owner
             seen.add(obj)
         return obj
@@ -98,7 +103,7 @@ class Places:
         if made in self.by_id:
             return self.by_id[made]
         made = made or next((obj for obj in value.objects(INSTANCE) if is_service(obj)), None)
-        if holder.kind is INSTANCE and holder not in self.servers:
+        if holder.kind is INSTANCE and holder not in self.handler_instances:
             place = self.of_object(holder)
             related = (*place.related, ("holds", declared or site))
             return place._replace(name=f"{place.name}.{name}", library=made.library if made else None, related=related)
@@ -112,10 +117,10 @@ class Places:
         return Place(cause, declared or site, name)
 
 
-def _starts_empty(node: form.Node) -> bool:
-    if isinstance(node, form.Call):
-        return not node.arguments or form.dotted(node).endswith("defaultdict")
-    return not (node.items if isinstance(node, form.Items) else node.entries if isinstance(node, form.Record) else True)
+def _starts_empty(node: ir.Node) -> bool:
+    if isinstance(node, ir.Call):
+        return not node.arguments or ir.dotted(node).endswith("defaultdict")
+    return not (node.items if isinstance(node, ir.Items) else node.entries if isinstance(node, ir.Record) else True)
 
 
 def _store_in(obj: Obj) -> Obj | None:

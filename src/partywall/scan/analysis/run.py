@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.builtins import Builtins
 from partywall.scan.analysis.calls import Calls
@@ -90,16 +90,16 @@ class Analysis:
         self._handlers = Handlers(self, classes, components, stores)
         self._unreached = Unreached(self, imports, inference, stack)
         self._guessed: list[EntryPoint] = []
-        self.served: set[form.Node] = set()
+        self.reached: set[ir.Node] = set()
         """The functions that requests were followed to."""
         self.model_calls: set[Site] = set()
         self._summaries = functions.summaries
         self._footprints: dict[EntryPoint, Footprint] = {}
 
-    def evaluate(self, node: form.Node, frame: Frame) -> Value:
+    def evaluate(self, node: ir.Node, frame: Frame) -> Value:
         return self._expressions.evaluate(node, frame)
 
-    def run(self, block: form.Block, frame: Frame) -> bool:
+    def run(self, block: ir.Block, frame: Frame) -> bool:
         return self._statements.run(block, frame)
 
     def call(self, callee: Value, arguments: CallArguments, site: Site) -> Value:
@@ -114,44 +114,43 @@ class Analysis:
     def set_attribute(self, holder: Value, name: str, value: Value, site: Site, *, replaces: bool = False) -> None:
         self._calls.set_attribute(holder, name, value, site, replaces=replaces)
 
-    def outside(self, name: str, site: Site) -> Value:
-        return self._imports.outside(name, site)
+    def external(self, name: str, site: Site) -> Value:
+        return self._imports.external(name, site)
 
     def follow(self, progress: Callable[[str], None]) -> None:
         """Raises OutOfTimeError, after which `exposures` has what was found so far."""
-        roots = self.program.roots()
-        for number, source in enumerate(roots, 1):
-            progress(f"Looking for entry points: file {number:,} of {len(roots):,}")
+        entry_files = self.program.entry_files()
+        for number, source in enumerate(entry_files, 1):
+            progress(f"Looking for entry points: file {number:,} of {len(entry_files):,}")
             with self.program.guarded(source):
                 self._start_up.start(source)
-        for source in roots:
+        for source in entry_files:
             with self.program.guarded(source):
-                self._start_up.start_what_is_left(source)
-        self._serve_all(progress)
-        for source in roots:
+                self._start_up.start_uncalled(source)
+        self._walk_entries(progress)
+        for source in entry_files:
             with self.program.guarded(source):
                 self._start_up.find_pages(source)
         self._tables.assume_turns()
-        self._serve_again(progress)
-        self.served, self.model_calls = set(self.stack.served), set(self._effects.model_calls)
-        for source, like, project in self._unreached.files(
-            self.entries.found, {site.source for site in self.model_calls}
-        ):
+        self._walk_stale_entries(progress)
+        self.reached, self.model_calls = set(self.stack.reached), set(self._effects.model_calls)
+        with_model_calls = {site.source for site in self.model_calls}
+        for source, sibling, project in self._unreached.files(self.entries.found, with_model_calls):
             progress(f"Following what no entry point reached: {source.path.name}")
             with self.program.guarded(source):
-                self._serve_unreached(source, like, project)
+                self._walk_unreached(source, sibling, project)
         if self._guessed:
-            self._serve_again(progress)
+            self._walk_stale_entries(progress)
 
-    def _serve_again(self, progress: Callable[[str], None]) -> None:
+    def _walk_stale_entries(self, progress: Callable[[str], None]) -> None:
         for _ in range(_MORE_ROUNDS):
             self._summaries.forget_stale()
-            self._serve_all(progress)
+            self._walk_entries(progress)
 
-    def _serve_unreached(self, source: Source, like: EntryPoint, project: list[Source]) -> None:
-        for entry in self._unreached.entry_points(source, like, project):
+    def _walk_unreached(self, source: Source, sibling: EntryPoint, project: list[Source]) -> None:
+        for entry in self._unreached.entry_points(source, sibling, project):
             self._guessed.append(entry)
-            self._serve(entry)
+            self._walk_entry(entry)
 
     def exposures(self) -> list[tuple[Exposure, EntryPoint]]:
         """Each exposure, with one entry point of each kind that leads to it. The writer's own is preferred."""
@@ -164,16 +163,16 @@ class Analysis:
                     found[key] = exposure, entry
         return list(found.values())
 
-    def _serve_all(self, progress: Callable[[str], None]) -> None:
+    def _walk_entries(self, progress: Callable[[str], None]) -> None:
         """Walk the entry points that are new, or that read something which has changed since."""
         # The list grows when a request registers a handler.
         for number, entry in enumerate(self._guessed or self.entries.found, 1):
             if entry not in self._footprints or self._footprints[entry].is_stale:
                 progress(f"Following entry point {number:,} of {len(self._guessed or self.entries.found):,}")
                 with self.program.guarded(entry.site.source):
-                    self._serve(entry)
+                    self._walk_entry(entry)
 
-    def _serve(self, entry: EntryPoint) -> None:
+    def _walk_entry(self, entry: EntryPoint) -> None:
         def walk() -> Value:
             reply = self._unreached.call(entry) if entry.is_guessed else self._handlers.call(entry)
             audience: Audience = "helper" if entry.is_guessed else entry.framework.caller

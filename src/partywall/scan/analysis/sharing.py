@@ -22,7 +22,7 @@ from partywall.scan.analysis.values import (
 _HAS_LIFETIME = frozenset({LIST, TUPLE, DICT, INSTANCE, OPAQUE, NAME, PARTIAL})
 
 
-def through(value: Value, write: Write) -> Value:
+def shared_through(value: Value, write: Write) -> Value:
     """What a request reads back from one shared place and leaves in another, a later request gets with no race."""
     refs = tuple(
         Ref(obj, via.with_race(False) if via else write if not obj.shared and obj.kind in _HAS_LIFETIME else None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from partywall.config.scan import Framework
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.classes import Classes
 from partywall.scan.analysis.entries import Entries, defined_in, with_wrapped
@@ -41,9 +41,7 @@ class StartUp(AnalysisPart):
         if script:
             asks = _ASKS_FOR_INPUT.search(source.text)
             line = source.text.count("\n", 0, asks.start()) + 1 if asks else 1
-            entries.add(
-                script, UNKNOWN, Site(source, form.Node(form.Position(line, 0, line))), source.path.name, source
-            )
+            entries.add(script, UNKNOWN, Site(source, ir.Node(ir.Position(line, 0, line))), source.path.name, source)
             self._scripts[source] = entries.found[-1]
             entries.uncounted.add(entries.found[-1])
         if not script or any(row.packages and not row.script and not row.mentions for row in frameworks):
@@ -52,9 +50,9 @@ class StartUp(AnalysisPart):
         exports = self._program.module(source).exports
         for row in frameworks:
             for name in (name for name in row.exports if exports is None or name.partition(".")[0] in exports):
-                self._serve_export(row, source, name)
+                self._add_export(row, source, name)
         for row, name in self._program.hosted.get(source, ()):
-            self._serve_export(row, source, name, is_hosted=True)
+            self._add_export(row, source, name, is_hosted=True)
 
     def _script_framework(self, source: Source) -> Framework | None:
         rows = self._program.frameworks_of(source)
@@ -62,7 +60,7 @@ class StartUp(AnalysisPart):
             None if any(row.name == "Panel server" for row in rows) else next((row for row in rows if row.script), None)
         )
 
-    def _serve_export(self, row: Framework, source: Source, name: str, *, is_hosted: bool = False) -> None:
+    def _add_export(self, row: Framework, source: Source, name: str, *, is_hosted: bool = False) -> None:
         scope, (variable, *members) = self._imports.scope_of(source), name.split(".")
         value = self._imports.variable(scope, variable) or UNKNOWN
         for member in members:
@@ -77,8 +75,8 @@ class StartUp(AnalysisPart):
             elif ref.obj.kind is INSTANCE or self._knowledge.origin(ref.obj.name) == "model":
                 self._entries.add(row, Value((ref,)), ref.obj.site, name, ref.obj, is_hosted=True)
 
-    def start_what_is_left(self, source: Source) -> None:
-        """Make what only the framework or a missing file would make: views, cogs and app factories."""
+    def start_uncalled(self, source: Source) -> None:
+        """Run what only the framework or a missing file would call: views, cogs and app factories."""
         scope = self._imports.scopes.get(source)
         if scope is None:
             return
@@ -118,16 +116,16 @@ class StartUp(AnalysisPart):
             if node in self._stack.walked:
                 continue
             asks = _ASKS_FOR_INPUT.search(Site(source, node).text)
-            is_told = node is outer and any(role_of(parameter.name) == "text" for parameter in node.parameters[:1])
-            is_cached = node is outer and any("caches" in traits(form.dotted(name)) for name in node.decorators)
-            is_wanted = asks or (is_helper and (is_told or is_cached))
+            takes_text = node is outer and any(role_of(parameter.name) == "text" for parameter in node.parameters[:1])
+            is_cached = node is outer and any("caches" in traits(ir.dotted(name)) for name in node.decorators)
+            is_wanted = asks or (is_helper and (takes_text or is_cached))
             page = self._imports.scope_of(source).slots.get(outer.name) if is_wanted else None
             if page and page.refs and node not in entries.seen:
                 entries.add(script, page, Site(source, node), node.name, node)
                 entries.uncounted.update(() if asks else entries.found[-1:])
 
-    def _missing(self, parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
-        return default or self._imports.outside(f"project.{parameter.name}", Site(function.site.source, parameter))
+    def _missing(self, parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
+        return default or self._imports.external(f"project.{parameter.name}", Site(function.site.source, parameter))
 
     def _registers(self, site: Site) -> bool:
         """Whether a function's body seems to add entry points."""
@@ -147,26 +145,26 @@ class StartUp(AnalysisPart):
         while self._entries.start_up_hooks:
             hook, site = self._entries.start_up_hooks.pop(0)
             with self._heap.during(None), self._stack.fresh():
-                self._inputs.notice_state(self._interpreter.call(hook, CallArguments(supply=self._application), site))
+                self._inputs.note_state(self._interpreter.call(hook, CallArguments(supply=self._application), site))
 
-    def _application(self, parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
+    def _application(self, parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
         return self._inputs.application(function.site)
 
 
 def _binding_of(variable: str, module: Site) -> Site:
-    targets = (target for node in form.walk(module.node) if isinstance(node, form.Assign) for target in node.targets)
-    named = (target for target in targets if isinstance(target, form.Name) and target.name == variable)
+    targets = (target for node in ir.walk(module.node) if isinstance(node, ir.Assign) for target in node.targets)
+    named = (target for target in targets if isinstance(target, ir.Name) and target.name == variable)
     return Site(module.source, next(named, module.node))
 
 
-def _functions_in(module: form.Module) -> Iterator[tuple[form.Function | form.Class, form.Function]]:
+def _functions_in(module: ir.Module) -> Iterator[tuple[ir.Function | ir.Class, ir.Function]]:
     """Each function and method, after the definition at the top of the file that holds it."""
     for outer in _assigned_in(module.body):
-        if isinstance(outer, form.Function):
+        if isinstance(outer, ir.Function):
             yield outer, outer
-        elif isinstance(outer, form.Class):
-            yield from ((outer, node) for node in _assigned_in(outer.body) if isinstance(node, form.Function))
+        elif isinstance(outer, ir.Class):
+            yield from ((outer, node) for node in _assigned_in(outer.body) if isinstance(node, ir.Function))
 
 
-def _assigned_in(block: form.Block) -> list[form.Node]:
-    return [node.value for node in block if isinstance(node, form.Assign)]
+def _assigned_in(block: ir.Block) -> list[ir.Node]:
+    return [node.value for node in block if isinstance(node, ir.Assign)]

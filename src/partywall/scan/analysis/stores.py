@@ -4,14 +4,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from partywall.config.scan import Service, Stateful
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, LibraryCall, opaque
+from partywall.scan.analysis.assumed_stores import MISSING_HISTORY
 from partywall.scan.analysis.containers import Containers
 from partywall.scan.analysis.files import Files
 from partywall.scan.analysis.footprints import Audience
 from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import combine, keys_for
-from partywall.scan.analysis.rows import MISSING_HISTORY
 from partywall.scan.analysis.values import (
     BASE,
     CALLABLES,
@@ -56,7 +56,7 @@ class LibraryStores(AnalysisPart):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._filed: dict[Hashable, Obj] = {}
+        self._by_id: dict[Hashable, Obj] = {}
 
     def parts_of(self, values: Iterable[Value], depth: int = _MAX_NESTING) -> Value:
         """The stores and callbacks among these values, and those that they were built from."""
@@ -109,7 +109,7 @@ class LibraryStores(AnalysisPart):
                 return Value(tuple(selected))
         ids = _given(arguments, row.ids)
         if row.keeps != "histories" and (row.stored == "outside" or (ids and row.stored == "outside-with-id")):
-            made = self.filed_under(row, ids + self._own_server(arguments, receiver), None, name, site)
+            made = self.select_by_id(row, ids + self._own_server(arguments, receiver), None, name, site)
         else:
             made = self._new_store(row, call, parts)
         if "appends_to_its_history" in call.traits and self._heap.request:
@@ -151,7 +151,7 @@ class LibraryStores(AnalysisPart):
         given = (value for name, value in arguments.named.items() if "holders" in self._knowledge.traits(name))
         return [value for value in given if not value.refs or value.may_be(OPAQUE, NAME, INSTANCE)]
 
-    def filed_under(
+    def select_by_id(
         self, row: Stateful | Service, ids: Sequence[Value], store: Ref | None, name: str, site: Site
     ) -> Value:
         """The conversations that an id may select, in one object's memory or, with no `store`, outside the process."""
@@ -163,7 +163,7 @@ class LibraryStores(AnalysisPart):
             else:
                 # Files that merely spell the same id may well be different apps.
                 address = (store.obj.site if store else place.site.source, row.library, slot)
-                obj = self._filed.setdefault(address, opaque(site, name, shared=True))
+                obj = self._by_id.setdefault(address, opaque(site, name, shared=True))
                 self._heap.places.by_id.setdefault(obj, _described(place, row, ids, store, site))
             obj.library = obj.library or (
                 row if row.keeps != "histories" else row.model_copy(update={"keeps": "history"})
@@ -201,7 +201,7 @@ class LibraryStores(AnalysisPart):
             return [*union(lists).only(LIST).refs, *(ref for ref in histories.refs if ref.obj.library)]
         within = None if row.stored == "outside" else store
         keys = [ids, *([one] for one in ids if writes and row.ids_are_filters and len(ids) > 1)] if ids else []
-        return [ref for key in keys for ref in self.filed_under(row, key, within, store.obj.name, site).refs]
+        return [ref for key in keys for ref in self.select_by_id(row, key, within, store.obj.name, site).refs]
 
     def ids_in(self, arguments: CallArguments, names: Sequence[str | int]) -> list[Value]:
         """The ids that a call names, outright or inside its configuration."""
@@ -223,13 +223,13 @@ class LibraryStores(AnalysisPart):
             level = below
         return list(found.values())
 
-    def serve(self, call: LibraryCall, taints: Taints, *, is_shared: bool = False) -> Taints:
+    def call_service(self, call: LibraryCall, taints: Taints, *, is_shared: bool = False) -> Taints:
         """If the call is to a service that keeps conversations, make it, and return what it reads."""
         name, site = call.name, call.site
         row = self._knowledge.service(name)
-        if row is None and call.origin in ("project", "library") and isinstance(site.node, form.Call):
+        if row is None and call.origin in ("project", "library") and isinstance(site.node, ir.Call):
             # A client whose construction was not seen is known by the variable that holds it.
-            name = f"{UNKNOWN_PACKAGE}.{form.dotted(site.node)}"
+            name = f"{UNKNOWN_PACKAGE}.{ir.dotted(site.node)}"
             row = self._knowledge.service(name)
         if row is None or (row.only_with and not _given(call.arguments, row.only_with)):
             return NO_TAINTS
@@ -243,7 +243,7 @@ class LibraryStores(AnalysisPart):
             ids = [self._files.normalised(path) for path in ids]
         threads = [ref for ref in self.parts_of(ids, 0).refs if keeps(ref) == "history"]
         if ids and not threads:
-            threads = list(self.filed_under(row, ids, None, name, site).refs)
+            threads = list(self.select_by_id(row, ids, None, name, site).refs)
         for ref in threads:
             if ends_with(name, row.talks):
                 self._talk(ref, taints, site)

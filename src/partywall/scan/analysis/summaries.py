@@ -1,4 +1,4 @@
-"""What a function did when it was walked, kept so that other calls with like arguments need not walk it again.
+"""What a function did when it was walked, kept so that other calls with similar arguments need not walk it again.
 
 A function's first few summaries are reused only for arguments that match closely. After those, arguments need only
 agree in what could make a leak, so the work grows with the code and not with the number of routes that reach it.
@@ -32,8 +32,8 @@ from partywall.scan.analysis.values import (
 )
 
 # How many summaries a function may have before each looser way to compare its arguments takes over.
-_STEPS_IN_AN_APP, _STEPS_IN_A_PRODUCT = (2, 5, 12), (0, 1, 3)
-_MOST = 60
+_STEPS, _STEPS_IN_A_LARGE_PROJECT = (2, 5, 12), (0, 1, 3)
+_MAX_SUMMARIES = 60
 _MAX_OBJECTS = 24
 _MAX_DEPTH = 4
 _COPIED = frozenset({LIST, TUPLE, DICT, INSTANCE, OPAQUE})
@@ -78,16 +78,16 @@ class Summaries:
             return footprint, walk()
         finally:
             heap.footprint = outer
-            outer.written.update((cell, None) for cell in footprint.written if cell[0].born < outer.began)
+            outer.written.update((cell, None) for cell in footprint.written if cell[0].allocated_at < outer.started_at)
             self._footprints.append(footprint)
 
     def forget_stale(self) -> None:
         """Drop the summaries that read something which a request has changed since."""
         changed = self._heap.changed
         for footprint in self._footprints:
-            watched = footprint.watched
+            dependencies = footprint.dependencies
             footprint.is_stale = any(callee.is_stale for callee in footprint.callees) or any(
-                changed[thing] > when for thing, when in watched.items() if thing in changed
+                changed[thing] > when for thing, when in dependencies.items() if thing in changed
             )
         self._footprints = [footprint for footprint in self._footprints if not footprint.is_stale]
         for table in self._tables.values():
@@ -101,9 +101,9 @@ class Summaries:
         table = self._tables[function]
         count = len(table.summaries)
         digests = [digest_of(self._heap, value) for value in given.values()]
-        level = bisect_right(_STEPS_IN_A_PRODUCT if is_large else _STEPS_IN_AN_APP, count)
+        level = bisect_right(_STEPS_IN_A_LARGE_PROJECT if is_large else _STEPS, count)
         summary = table.by_key.get(KEYS[level](given, digests, request)) if count else None
-        if summary or count >= _MOST:
+        if summary or count >= _MAX_SUMMARIES:
             result = self._reuse(summary or table.summaries[-1], given, request, is_close=not level)
             return result if level < 2 else _with_arguments(result, digests)
         keys = [key(given, digests, request) for key in KEYS[level:]]
@@ -119,7 +119,7 @@ class Summaries:
         paths = _paths_to({obj for obj, _ in footprint.written}, given) if footprint.written else {}
         cells = (cell for cell in footprint.written if cell[0] in paths and cell[1] in cell[0].slots)
         written = [(cell, cell[0].slots[cell[1]]) for cell in cells]
-        made, older = _reachable([result, *(value for _, value in written)], footprint.began)
+        made, older = _reachable([result, *(value for _, value in written)], footprint.started_at)
         if older := older.difference(paths):
             paths |= _paths_to(older, given)
         return FunctionSummary(
@@ -146,8 +146,8 @@ class Summaries:
         request.saved_upload |= summary.saved_upload
         request.fetched = request.fetched if summary.fetched is None else summary.fetched
         counterparts = {old: _follow(path, given, old.kind) for old, path in summary.paths.items()}
-        twins = {old: self._twin(old) for old in summary.made}
-        counterparts.update((old, (Ref(twin),)) for old, twin in twins.items())
+        clones = {old: self._clone(old) for old in summary.made}
+        counterparts.update((old, (Ref(clone),)) for old, clone in clones.items())
 
         def translated(value: Value) -> Value:
             if not value.refs:
@@ -159,8 +159,8 @@ class Summaries:
                     refs += (ref,) if ref.via else counterparts.get(ref.obj, (ref,))
             return joined(refs, value.taints)
 
-        for old, twin in twins.items():
-            twin.slots = {key: translated(value) for key, value in summary.made[old].items()}
+        for old, clone in clones.items():
+            clone.slots = {key: translated(value) for key, value in summary.made[old].items()}
         for (old, key), value in summary.written:
             for obj, via in counterparts.get(old, ()):
                 if not obj.shared and not via and obj is not old:
@@ -168,10 +168,10 @@ class Summaries:
                     obj.slots[key] = obj.slots.get(key, UNKNOWN).join(translated(value))
         return translated(summary.result)
 
-    def _twin(self, old: Obj) -> Obj:
-        twin = self._heap.new(old.kind, old.site, old.name, old.detail)
-        twin.label, twin.library = old.label, old.library
-        return twin
+    def _clone(self, old: Obj) -> Obj:
+        clone = self._heap.new(old.kind, old.site, old.name, old.detail)
+        clone.label, clone.library = old.label, old.library
+        return clone
 
 
 def _with_arguments(result: Value, digests: Sequence[ValueDigest]) -> Value:
@@ -181,7 +181,7 @@ def _with_arguments(result: Value, digests: Sequence[ValueDigest]) -> Value:
     return Value(result.refs, result.taints.union(*(digest.taints & CONTENT for digest in digests)))
 
 
-def _reachable(values: list[Value], began: int) -> tuple[dict[Obj, Variables], set[Obj]]:
+def _reachable(values: list[Value], started_at: int) -> tuple[dict[Obj, Variables], set[Obj]]:
     """The private objects in these values: those that a walk made, with their slots, and the older ones."""
     made: dict[Obj, Variables] = {}
     older: set[Obj] = set()
@@ -189,12 +189,12 @@ def _reachable(values: list[Value], began: int) -> tuple[dict[Obj, Variables], s
         for obj, via in value.refs:
             if via or obj in made or (obj.shared and obj.kind is not CONSTANT):
                 continue
-            if obj.born < began:
-                if obj.born or (obj.kind is CONSTANT and value is values[0]):
+            if obj.allocated_at < started_at:
+                if obj.allocated_at or (obj.kind is CONSTANT and value is values[0]):
                     older.add(obj)
             elif obj.kind in _COPIED and len(made) < _MAX_OBJECTS:
                 slots = obj.slots
-                # An opaque object's attributes are names that lead back to it, so its twin makes its own.
+                # An opaque object's attributes are names that lead back to it, so its clone makes its own.
                 made[obj] = (
                     {key: slots[key] for key in slots if type(key) is Slot} if obj.kind is OPAQUE else dict(slots)
                 )
@@ -210,7 +210,13 @@ def _paths_to(wanted: set[Obj], given: Variables) -> dict[Obj, _Path]:
         for obj, via in value.refs:
             if obj in wanted and not via:
                 paths.setdefault(obj, path)
-            if obj.born and obj.slots and obj not in seen and len(path) < _MAX_DEPTH and len(seen) < _MAX_OBJECTS:
+            if (
+                obj.allocated_at
+                and obj.slots
+                and obj not in seen
+                and len(path) < _MAX_DEPTH
+                and len(seen) < _MAX_OBJECTS
+            ):
                 seen.add(obj)
                 pending += [((*path, key), inner) for key, inner in obj.slots.items() if inner.refs]
         if len(paths) == len(wanted):

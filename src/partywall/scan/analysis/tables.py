@@ -4,12 +4,12 @@ import re
 from collections.abc import Hashable, Sequence
 
 from partywall.config.scan import Stateful
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments, LibraryCall, opaque
+from partywall.scan.analysis.assumed_stores import ASSUMED_TABLE, TABLE, TABLE_OF_TURNS
 from partywall.scan.analysis.footprints import RequestState
 from partywall.scan.analysis.interpreter import AnalysisPart
 from partywall.scan.analysis.keys import is_constant, keys_for
-from partywall.scan.analysis.rows import ASSUMED_TABLE, TABLE, TABLE_OF_TURNS
 from partywall.scan.analysis.values import (
     CALLABLES,
     CONSTANT,
@@ -91,8 +91,8 @@ class Tables(AnalysisPart):
         statement, *parameters = (prepared.detail.positional if prepared else []) + call.arguments.all()
         parameters = [value for value in parameters if not value.may_be(*CALLABLES)]
         node = prepared.site.node if prepared else call.site.node
-        spelt = form.walk(node.arguments[0]) if isinstance(node, form.Call) and node.arguments else ()
-        pieces = (part.value for part in spelt if isinstance(part, form.Constant) and isinstance(part.value, str))
+        spelt = ir.walk(node.arguments[0]) if isinstance(node, ir.Call) and node.arguments else ()
+        pieces = (part.value for part in spelt if isinstance(part, ir.Constant) and isinstance(part.value, str))
         text = statement.literal if isinstance(statement.literal, str) else "?".join(pieces)
         if written := _SQL_WRITE.match(text):
             self.insert(written[1], [statement, *parameters], call.site, is_turn=bool(_ROLE.search(text)))
@@ -109,7 +109,7 @@ class Tables(AnalysisPart):
         for obj in record.objects(OPAQUE, INSTANCE):
             name = obj.name.rpartition(".")[2]
             if name[:1].isupper() and not obj.shared and not obj.library:
-                keywords = obj.site.node.keywords if isinstance(obj.site.node, form.Call) else []
+                keywords = obj.site.node.keywords if isinstance(obj.site.node, ir.Call) else []
                 self.insert(name, [record], call.site, is_turn=any(keyword == "role" for keyword, _ in keywords))
 
     def insert(self, name: str, values: Sequence[Value], site: Site, *, is_turn: bool) -> None:
@@ -139,9 +139,9 @@ class Tables(AnalysisPart):
         address = (site.source, name.lower())
         if address in self._tables:
             return self._heap.flatten([value_of(self._tables[address])])
-        self._heap.watch(address)
+        self._heap.depend_on(address)
         # A large project's queries are often given their filter by a layer that is not followed.
-        if self._heap.request and not self._program.is_in_a_product(site.source):
+        if self._heap.request and not self._program.is_in_large_project(site.source):
             self._read_only.setdefault(address, (name, site, self._heap.request.entry))
         return NO_TAINTS
 
@@ -193,12 +193,12 @@ def _filters_in(call: LibraryCall) -> list[Value]:
 
 
 def _table_named_by(call: LibraryCall, holder: Obj | None) -> str | None:
-    callee = call.site.node.callee if isinstance(call.site.node, form.Call) else None
-    receiver = callee.holder if isinstance(callee, form.Attribute) else None
-    if isinstance(receiver, form.Attribute) and receiver.name in ("objects", "query"):
-        return form.dotted(receiver.holder).rpartition(".")[2]
-    if isinstance(receiver, form.Call) and form.dotted(receiver).endswith(".query"):
-        return form.dotted(receiver.arguments[0]).partition(".")[0] if receiver.arguments else None
+    callee = call.site.node.callee if isinstance(call.site.node, ir.Call) else None
+    receiver = callee.holder if isinstance(callee, ir.Attribute) else None
+    if isinstance(receiver, ir.Attribute) and receiver.name in ("objects", "query"):
+        return ir.dotted(receiver.holder).rpartition(".")[2]
+    if isinstance(receiver, ir.Call) and ir.dotted(receiver).endswith(".query"):
+        return ir.dotted(receiver.arguments[0]).partition(".")[0] if receiver.arguments else None
     if holder is None or holder.library:
         return None
     if holder.kind is NAME:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from partywall.config.scan import Framework
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.entries import defined_in
 from partywall.scan.analysis.imports import Imports
@@ -34,13 +34,13 @@ from partywall.scan.analysis.values import (
     tainted,
     value_of,
 )
-from partywall.scan.knowledge.words import role_of, takes_users_words
+from partywall.scan.knowledge.words import may_take_user_text, role_of
 from partywall.scan.sources import Site, Source
 
 # Smaller apps are followed well enough, and what they do not call is dead code.
 _MIN_FILES = 20
-_SOME_SERVER = Framework(name="unknown")
-_ASIDE = re.compile(
+_UNKNOWN_FRAMEWORK = Framework(name="unknown")
+_NOT_SERVED = re.compile(
     r"scripts?|examples?|samples?|demos?|docs?|cookbooks?|bench\w*|evals?|cli|commands|notebooks?|tutorials?"
 )
 _SHARES = re.compile(
@@ -55,21 +55,23 @@ class Unreached(AnalysisPart):
     _stack: CallStack
 
     def files(
-        self, entries: list[EntryPoint], asking: set[Source]
+        self, entries: list[EntryPoint], with_model_calls: set[Source]
     ) -> Iterator[tuple[Source, EntryPoint, list[Source]]]:
         """Each file to look in, with an entry point of its project and all that project's files.
 
-        A project counts if it imports a model's package, or has one of the files `asking` a model some other way.
+        A project counts if it imports a model's package, or holds one of the files `with_model_calls`.
         """
         yield from () if entries else self._parts_of_a_server()
-        homes: dict[Path, EntryPoint] = {}
+        by_root: dict[Path, EntryPoint] = {}
         for entry in entries:
-            if not entry.serves_one_user and (home := self._program.home_of(entry.site.source)):
-                homes.setdefault(home, entry)
-        for home, entry in homes.items():
-            project = [source for source in self._program.sources_in(home) if _is_served_code(source, home)]
+            if not entry.serves_one_user and (root := self._program.project_root(entry.site.source)):
+                by_root.setdefault(root, entry)
+        for root, entry in by_root.items():
+            project = [source for source in self._program.sources_in(root) if _is_served_code(source, root)]
             names = (name for source in project for name in self._program.imported_names(source))
-            has_model = not asking.isdisjoint(project) or any(self._knowledge.origin(name) == "model" for name in names)
+            has_model = not with_model_calls.isdisjoint(project) or any(
+                self._knowledge.origin(name) == "model" for name in names
+            )
             if len(project) >= _MIN_FILES and has_model:
                 yield from ((source, entry, project) for source in project if _SHARES.search(source.text))
 
@@ -85,9 +87,9 @@ class Unreached(AnalysisPart):
                 re.sub(r"\W", "_", name) not in imported and program.module(source).exports
             ):
                 whole = Site(source, program.module(source))
-                yield source, EntryPoint(_SOME_SERVER, whole, source.path.name, UNKNOWN), []
+                yield source, EntryPoint(_UNKNOWN_FRAMEWORK, whole, source.path.name, UNKNOWN), []
 
-    def entry_points(self, source: Source, like: EntryPoint, project: list[Source]) -> Iterator[EntryPoint]:
+    def entry_points(self, source: Source, sibling: EntryPoint, project: list[Source]) -> Iterator[EntryPoint]:
         if any(row.script for row in self._program.frameworks_of(source)):
             return
         scope = self._imports.scope_of(source)
@@ -98,17 +100,17 @@ class Unreached(AnalysisPart):
             obj for value in [*scope.slots.values()] for obj in value.objects(CLASS) if obj.site.source is source
         )
         for function in (function for holder in (scope, *classes) for function in defined_in(holder, source)):
-            node: form.Function = function.detail.node
+            node: ir.Function = function.detail.node
             given = [parameter.name for parameter in node.parameters[node.binding != "plain" :]]
             # A server's module has few functions, and their parameters may be named in any language.
-            is_asked = any(map(takes_users_words, given)) if project else bool(given)
+            is_asked = any(map(may_take_user_text, given)) if project else bool(given)
             if (
                 is_asked
-                and node not in self._stack.served
+                and node not in self._stack.reached
                 and not is_abstract(function)
                 and (not project or _is_mentioned((function.owner or function).name, source, project))
             ):
-                yield EntryPoint(like.framework, function.site, node.name, value_of(function), is_guessed=True)
+                yield EntryPoint(sibling.framework, function.site, node.name, value_of(function), is_guessed=True)
 
     def call(self, entry: EntryPoint) -> Value:
         function = entry.handler.refs[0].obj
@@ -116,20 +118,20 @@ class Unreached(AnalysisPart):
         return self._interpreter.call(callee, CallArguments(supply=_by_name), entry.site)
 
 
-def _by_name(parameter: form.Parameter, default: Value | None, function: Obj) -> Value:
+def _by_name(parameter: ir.Parameter, default: Value | None, function: Obj) -> Value:
     if default and default.may_be(LIST, DICT):
         return default
-    if takes_users_words(parameter.name):
+    if may_take_user_text(parameter.name):
         return tainted(Data.TEXT)
     return tainted(input_named(parameter.name) if role_of(parameter.name) in ("identity", "setting") else Data.FRESH)
 
 
-def _is_served_code(source: Source, home: Path) -> bool:
-    parts = source.path.with_suffix("").relative_to(home).parts
+def _is_served_code(source: Source, root: Path) -> bool:
+    parts = source.path.with_suffix("").relative_to(root).parts
     return not (
         source.is_test
         or source.cells
-        or any(map(_ASIDE.fullmatch, parts))
+        or any(map(_NOT_SERVED.fullmatch, parts))
         or source.reads_the_terminal
         or source.has_one_user
     )
@@ -145,6 +147,6 @@ def _is_state(obj: Obj) -> bool:
 
 
 def _is_mentioned(name: str, source: Source, project: list[Source]) -> bool:
-    """Whether anything but its definition, a trial run or a script names it."""
+    """Whether anything but its definition, a main block or a script names it."""
     is_used_here = source.text.partition("\nif __name__")[0].count(name) > 1
     return is_used_here or any(name in other.text for other in project if other is not source)

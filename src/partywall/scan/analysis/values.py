@@ -95,13 +95,13 @@ class Write:
     """False if it stored only records with no field for an id, which no comparison can then pick out by owner."""
     raced: bool = False
     """Seen by a request that had first reset the place, so only an overlapping request can have made it."""
-    _twin: "Write | None" = None
+    _opposite: "Write | None" = None
 
     def with_race(self, raced: bool) -> "Write":
         if raced is self.raced:
             return self
-        self._twin = self._twin or replace(self, raced=raced, _twin=self)
-        return self._twin
+        self._opposite = self._opposite or replace(self, raced=raced, _opposite=self)
+        return self._opposite
 
 
 class StoredData(NamedTuple):
@@ -155,7 +155,7 @@ class ObjKind(IntEnum):
 CONSTANT, LIST, TUPLE, DICT, SESSION, SCOPE, MODULE, FUNCTION, PARTIAL, CLASS, INSTANCE, ANY_KEY, NAME, OPAQUE = ObjKind
 CALLABLES = (FUNCTION, PARTIAL)
 CONTAINERS = (LIST, TUPLE, DICT, SESSION)
-FOREIGN = (NAME, OPAQUE)
+EXTERNAL = (NAME, OPAQUE)
 
 
 class Slot(Enum):
@@ -167,7 +167,7 @@ class Slot(Enum):
     OWN = auto()
     """Whatever is stored under a key that belongs to the caller."""
     BY_TEXT = auto()
-    """Whatever is stored under a user's words or their file's name. Only a reader of the whole dict gets another's."""
+    """Whatever is stored under a user's text or their file's name. Only a reader of the whole dict gets another's."""
     CHOICE = auto()
     """Whatever is stored under a setting."""
     PARTS = auto()
@@ -182,7 +182,19 @@ ITEMS, OWN, BY_TEXT, CHOICE, PARTS, FACTORY, BASE = Slot
 class Obj:
     """One abstract object. `shared` says that it was made once for the whole process."""
 
-    __slots__ = ("born", "cause", "detail", "kind", "label", "library", "name", "owner", "shared", "site", "slots")
+    __slots__ = (
+        "allocated_at",
+        "cause",
+        "detail",
+        "kind",
+        "label",
+        "library",
+        "name",
+        "owner",
+        "shared",
+        "site",
+        "slots",
+    )
 
     def __init__(self, kind: ObjKind, site: Site, shared: bool, name: str = "", detail: Any = None) -> None:
         self.kind = kind
@@ -198,7 +210,7 @@ class Obj:
         self.cause: tuple[Cause, Site] | None = None
         self.library: Stateful | Service | None = None
         # When a request made it, by the heap's clock. It is 0 for one that outlives the request.
-        self.born = 0
+        self.allocated_at = 0
 
 
 class Ref(NamedTuple):
@@ -213,7 +225,7 @@ class Ref(NamedTuple):
 
 
 class Value:
-    """The objects that an expression may be, and the data that it may hold. It is never changed."""
+    """The objects that an expression may point to, and the taints that it may carry. It is immutable."""
 
     __slots__ = ("refs", "taints")
 
@@ -228,7 +240,7 @@ class Value:
             return other
         refs = tuple(dict.fromkeys(self.refs + other.refs)) if self.refs and other.refs else self.refs or other.refs
         if len(refs) > _FEW_REFS:
-            refs = _thinned(refs)
+            refs = _widened(refs)
         return Value(refs, self.taints | other.taints if self.taints and other.taints else self.taints or other.taints)
 
     def objects(self, *kinds: ObjKind) -> list[Obj]:
@@ -257,8 +269,8 @@ def _origin(ref: Ref) -> Hashable:
     return obj.site.node, ref.via, obj.detail[0].refs if obj.kind is PARTIAL else obj.name
 
 
-def _thinned(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
-    """Of the objects that requests made at one place, the last stands for the rest. Constants go next."""
+def _widened(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
+    """Keep one of the objects that requests made at each site. If too many are left, drop constants first."""
     refs = tuple({ref if ref.obj.shared else _origin(ref): ref for ref in refs}.values())
     if len(refs) > _MAX_REFS:
         constants = [ref for ref in refs if ref.obj.kind is CONSTANT]
@@ -268,7 +280,7 @@ def _thinned(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
 
 def joined(refs: Iterable[Ref], taints: Taints) -> Value:
     distinct = tuple(dict.fromkeys(refs))
-    return Value(_thinned(distinct) if len(distinct) > _FEW_REFS else distinct, taints)
+    return Value(_widened(distinct) if len(distinct) > _FEW_REFS else distinct, taints)
 
 
 def value_of(obj: Obj) -> Value:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from partywall.scan import form
-from partywall.scan.javascript.modules import ScriptModules, outside_name
+from partywall.scan import ir
+from partywall.scan.javascript.modules import ScriptModules, external_name
 from partywall.scan.javascript.parsing import comments_in, syntax_tree
 from partywall.scan.javascript.reading import SUFFIXES, Script, is_generated, read_script
 from partywall.scan.javascript.statements import lower_module
@@ -38,7 +38,7 @@ class JavaScript(Language):
     def is_generated(self, path: Path, top: Path) -> bool:
         return is_generated(path, top)
 
-    def lower(self, source: Source) -> form.Module:
+    def lower(self, source: Source) -> ir.Module:
         if isinstance(source, Script) and source.problem:
             raise UnreadableError(source.problem)
         return lower_module(syntax_tree(source))
@@ -50,7 +50,7 @@ class JavaScript(Language):
         return ScriptModules(sources)
 
     def imported_names(self, source: Source) -> Iterable[str]:
-        return map(outside_name, _IMPORT.findall(source.text))
+        return map(external_name, _IMPORT.findall(source.text))
 
     def defined_names(self, source: Source) -> Iterable[str]:
         return _METHOD.findall(source.text) if "class " in source.text else ()
@@ -59,4 +59,4 @@ class JavaScript(Language):
         return comments_in(source)
 
     def is_library(self, importer: Source, specifier: str) -> bool:
-        return not outside_name(specifier).startswith("project.")
+        return not external_name(specifier).startswith("project.")

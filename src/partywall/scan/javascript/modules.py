@@ -17,7 +17,7 @@ _COMMENT_OR_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?
 _MOST_EXTENDS = 5
 
 
-def outside_name(specifier: str) -> str:
+def external_name(specifier: str) -> str:
     """Spell a specifier as a dotted name: `@langchain/core` is `langchain.core`, and `./db.js` is `project.db`."""
     is_own = specifier.startswith((".", "/")) or _USUAL_ALIAS.match(specifier)
     path = re.sub(r"\.[cm]?[jt]sx?$", "", specifier) if is_own else _REGISTRY.sub("", specifier)

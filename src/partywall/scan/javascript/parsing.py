@@ -7,7 +7,7 @@ from functools import cache
 import tree_sitter
 from tree_sitter import Node
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.sources import Source, UnreadableError
 
 # The grammars lag behind TypeScript, but what they miss in a type or in markup moves no data.
@@ -41,9 +41,9 @@ def comments_in(source: Source) -> Iterator[tuple[int, bool, str]]:
             pending += reversed(node.children)
 
 
-def span_of(node: Node) -> form.Position:
+def span_of(node: Node) -> ir.Position:
     row, column = node.start_point
-    return form.Position(row + 1, column, node.end_point[0] + 1)
+    return ir.Position(row + 1, column, node.end_point[0] + 1)
 
 
 def text_of(node: Node | None) -> str:

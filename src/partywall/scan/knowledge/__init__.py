@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any, Generic, TypeVar
 
 from partywall.config.scan import Framework, Rows, Service, Stateful
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.language import Language
 
 UNKNOWN_PACKAGE = "?"
@@ -47,12 +47,12 @@ def comes_from(name: str, packages: tuple[str, ...]) -> bool:
     return bool(_compiled(packages, r"(?:{})(?:\.|$)").match(name))
 
 
-def has_signature(framework: Framework, name: str, parameters: Sequence[form.Parameter]) -> bool:
+def has_signature(framework: Framework, name: str, parameters: Sequence[ir.Parameter]) -> bool:
     """A pattern may spell the parameters' names, or the first one's type."""
     if not parameters or not framework.signatures:
         return False
     spellings = [f"{name}({', '.join(parameter.name for parameter in parameters)})"]
-    if isinstance(first := parameters[0].annotation, form.Name | form.Attribute):
+    if isinstance(first := parameters[0].annotation, ir.Name | ir.Attribute):
         spellings.append(f"{name}(: {first.name})")
     return any(fnmatch.fnmatchcase(spelt, f"{pattern}*") for pattern in framework.signatures for spelt in spellings)
 
@@ -140,7 +140,7 @@ class Knowledge:
         """Whether what this name gives may be an object of the project's, as what a registry or a queue gives is."""
         return (
             self.origin(name) in ("project", "library")
-            or comes_from(name, self._lists["carrier_packages"])
+            or comes_from(name, self._lists["pass_through_packages"])
             or name.startswith("app.")
         )
 

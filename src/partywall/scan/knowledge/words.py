@@ -1,6 +1,6 @@
 """What programmers' names suggest.
 
-Names sort a caller's input into words, ids and settings, and grade a finding. In `analysis.missing_code` they also
+Names sort a caller's input into text, ids and settings, and grade a finding. In `analysis.missing_code` they also
 decide whether there is one.
 """
 
@@ -93,7 +93,7 @@ def names_turns(parameter: str) -> bool:
 
 
 @lru_cache(maxsize=16384)
-def takes_users_words(parameter: str) -> bool:
+def may_take_user_text(parameter: str) -> bool:
     """The same, and such as `query`, `state` and `chat_request`, which may be."""
     words = _words(parameter)
     return names_turns(parameter) or (bool(words) and words[-1] in _MAY_BE_SAID and _CONFIGURES.isdisjoint(words))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.language import Language, Modules
 from partywall.scan.python.lowering import lower_module
 from partywall.scan.python.modules import PythonModules
@@ -31,7 +31,7 @@ class Python(Language):
     def read(self, path: Path, max_bytes: int) -> Source:
         return read_source(path, max_bytes)
 
-    def lower(self, source: Source) -> form.Module:
+    def lower(self, source: Source) -> ir.Module:
         return lower_module(syntax_tree(source), source.path.name)
 
     def check(self, source: Source) -> None:
@@ -60,6 +60,6 @@ class Python(Language):
         is_nearby = ((parent / top).exists() or (parent / f"{top}.py").exists() for parent in (folder, *folder.parents))
         return bool(top) and (folder / "__init__.py").exists() and not any(is_nearby)
 
-    def shape(self, node: form.Node) -> str:
+    def shape(self, node: ir.Node) -> str:
         syntax = node.span
         return ast.unparse(syntax.func) if isinstance(syntax, ast.Call) else type(syntax).__name__

@@ -77,4 +77,4 @@ def edited(code: AnyStr, done: int, stop: int, edits: list[tuple[int, int, AnySt
         if start >= done:
             pieces += [code[done:start], replacement]
             done = end
-    return code[:0].join([*pieces, code[done:stop]])
+    return code[:0].join(pieces) + code[done:stop]

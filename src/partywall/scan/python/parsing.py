@@ -34,7 +34,7 @@ def syntax_tree(source: Source) -> ast.Module:
 
 
 def parse(text: str) -> ast.Module:
-    text = _without_bulk(text)
+    text = _with_short_literals(text)
     with warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(text)
@@ -46,7 +46,7 @@ def is_valid(text: str) -> bool:
     """Building a symbol table parses the text without making the tree's objects, which halves the time."""
     with warnings.catch_warnings(action="ignore"):
         try:
-            symtable.symtable(_without_bulk(text), "", "exec")
+            symtable.symtable(_with_short_literals(text), "", "exec")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return False
     return True
@@ -60,7 +60,7 @@ class _Bracket:
     has_names: bool = False
 
 
-def _without_bulk(text: str) -> str:
+def _with_short_literals(text: str) -> str:
     """Long lists of nothing but literals are cut short. Every line keeps its number."""
     if len(text) < _LARGE_FILE_CHARS:
         return text

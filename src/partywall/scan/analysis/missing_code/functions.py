@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from partywall.config.scan import Stateful
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import LibraryCall, opaque
+from partywall.scan.analysis.assumed_stores import MISSING_HISTORY, MISSING_INDEX
 from partywall.scan.analysis.interpreter import AnalysisPart
-from partywall.scan.analysis.rows import MISSING_HISTORY, MISSING_INDEX
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.tables import Tables
 from partywall.scan.analysis.values import ITEMS, NAME, NO_TAINTS, Data, Obj, Ref, Taints, tainted, value_of
@@ -35,11 +35,11 @@ class MissingFunctions(AnalysisPart):
         super().__post_init__()
         self._assumed: dict[Hashable, Obj] = {}
 
-    def lend_histories(self, call: LibraryCall) -> None:
+    def fill_passed_histories(self, call: LibraryCall) -> None:
         """A history that the file never fills, but hands over with a user's text, is there for the callee to fill."""
         for ref in (ref for value in call.arguments.all() for ref in value.refs if ref.obj.shared):
             obj = ref.obj
-            is_empty = isinstance(obj.site.node, form.Items) and not obj.site.node.items and not obj.cause
+            is_empty = isinstance(obj.site.node, ir.Items) and not obj.site.node.items and not obj.cause
             is_imported = obj.kind is NAME and not obj.owner and self._knowledge.origin(obj.name) == "project"
             is_named = names_a_history(obj.label) or (is_empty and obj.label == "messages")
             is_history = (is_empty or is_imported) and is_named and obj.label[0].islower()
@@ -61,9 +61,9 @@ class MissingFunctions(AnalysisPart):
         elif Data.UPLOAD in given and _ingests(call):
             store = self._store(index, MISSING_INDEX, call.method, call)
             self._heap.store(Ref(store), ITEMS, tainted(Data.UPLOAD), call.site)
-        elif is_asked and Data.TEXT in given and Data.UPLOAD not in given and _is_alone(call):
-            self._heap.watch(history)
-            self._heap.watch(index)
+        elif is_asked and Data.TEXT in given and Data.UPLOAD not in given and _passes_only_text(call):
+            self._heap.depend_on(history)
+            self._heap.depend_on(index)
             if history in self._assumed:
                 self._stores.talk_to(value_of(self._assumed[history]), call.site)
             if index in self._assumed:
@@ -92,16 +92,16 @@ class MissingFunctions(AnalysisPart):
         return self._assumed[address]
 
 
-def passes_more(call: LibraryCall) -> bool:
+def passes_more_than_text(call: LibraryCall) -> bool:
     """Beside a text: the caller's own history, or what may be the whole request, with an id inside it."""
-    variables = [node.name for node in positional_nodes(call) if isinstance(node, form.Name)]
+    variables = [node.name for node in positional_nodes(call) if isinstance(node, ir.Name)]
     has_history = any(map(suggests_history, (*variables, *call.arguments.named)))
     return has_history or any(role_of(name) != "text" for name in variables)
 
 
-def positional_nodes(call: LibraryCall) -> Sequence[form.Node]:
+def positional_nodes(call: LibraryCall) -> Sequence[ir.Node]:
     """How the positional arguments are spelt, if the call is spelt out."""
-    nodes = call.site.node.arguments if isinstance(call.site.node, form.Call) else ()
+    nodes = call.site.node.arguments if isinstance(call.site.node, ir.Call) else ()
     return nodes if len(nodes) == len(call.arguments.positional) else ()
 
 
@@ -116,9 +116,9 @@ def _is_statement(call: LibraryCall) -> bool:
     return source.lines[call.site.line - 1][: node.span.col_offset].strip() in ("", "await")
 
 
-def _is_alone(call: LibraryCall) -> bool:
+def _passes_only_text(call: LibraryCall) -> bool:
     """Whether a text is all that it is given. Anything else may be the caller's own history or index."""
-    return len(call.arguments.positional) + len(call.arguments.named) == 1 and not passes_more(call)
+    return len(call.arguments.positional) + len(call.arguments.named) == 1 and not passes_more_than_text(call)
 
 
 def _is_changed(name: str, text: str) -> bool:

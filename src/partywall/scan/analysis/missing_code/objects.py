@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from partywall.config.scan import Stateful
-from partywall.scan import form
+from partywall.scan import ir
 from partywall.scan.analysis.arguments import LibraryCall, opaque
+from partywall.scan.analysis.assumed_stores import MISSING, MISSING_HISTORY, MISSING_INDEX
 from partywall.scan.analysis.interpreter import AnalysisPart
-from partywall.scan.analysis.missing_code.functions import MissingFunctions, passes_more, positional_nodes
-from partywall.scan.analysis.rows import MISSING, MISSING_HISTORY, MISSING_INDEX
+from partywall.scan.analysis.missing_code.functions import MissingFunctions, passes_more_than_text, positional_nodes
 from partywall.scan.analysis.stores import LibraryStores
 from partywall.scan.analysis.values import (
     DICT,
@@ -61,7 +61,7 @@ class MissingObjects(AnalysisPart):
         super().__post_init__()
         self._with_history: set[Obj] = set()
 
-    def notice_arguments(self, call: LibraryCall) -> None:
+    def note_arguments(self, call: LibraryCall) -> None:
         """Whatever a model library is given as its memory is a memory, wherever it was defined."""
         if not call.arguments.named or call.origin not in ("model", "project"):
             return
@@ -73,7 +73,7 @@ class MissingObjects(AnalysisPart):
                 if self._knowledge.origin(obj.name) == "project" and not self._stores.behind(Ref(obj)).refs:
                     obj.library = row
 
-    def read_call(self, call: LibraryCall, given: Sequence[Ref], taints: Taints) -> LibraryCall:
+    def interpret_call(self, call: LibraryCall, given: Sequence[Ref], taints: Taints) -> LibraryCall:
         """What the arguments of a missing function show: that it continues a history, and under which ids."""
         if Data.TEXT in taints and any(
             ref.shared and (keeps(ref) == "history" or ref.obj.library is _COLLECTIONS) for ref in given
@@ -98,7 +98,7 @@ class MissingObjects(AnalysisPart):
         elif is_keyed and (use := use_of_store(call.name)):
             call = call._replace(traits=call.traits | {f"{use}s", "keyed"})
         elif not is_keyed and Data.TEXT in taints and not any(map(self._may_hold_an_id, call.arguments.all())):
-            self._functions.lend_histories(call)
+            self._functions.fill_passed_histories(call)
         return call._replace(arguments=replace(call.arguments, named=named)) if is_keyed else call
 
     def talk_over_http(self, call: LibraryCall) -> None:
@@ -111,14 +111,14 @@ class MissingObjects(AnalysisPart):
             owners = stores.ids_in(call.arguments, _OWNER_IDS)
             # With a constant for an owner too, the conversation's id is still the one to name.
             ids += [owner for owner in owners if not owner.refs]
-            stores.talk_to(stores.filed_under(MISSING_HISTORY, ids, None, call.name, call.site), call.site)
+            stores.talk_to(stores.select_by_id(MISSING_HISTORY, ids, None, call.name, call.site), call.site)
 
     def collection_named_by(self, call: LibraryCall) -> Value:
         """Missing code that is given the name of a collection works on that collection."""
         names = _collection_in(call) if call.origin == "project" else []
-        return self._stores.filed_under(_COLLECTIONS, names, None, call.name, call.site) if names else UNKNOWN
+        return self._stores.select_by_id(_COLLECTIONS, names, None, call.name, call.site) if names else UNKNOWN
 
-    def notice_attribute(self, holder: Ref, name: str) -> None:
+    def note_attribute(self, holder: Ref, name: str) -> None:
         """An object with an attribute such as `chat_history` has one history."""
         obj = holder.obj
         is_missing = obj.kind is OPAQUE and holder.shared and self._knowledge.origin(obj.name) == "project"
@@ -135,7 +135,7 @@ class MissingObjects(AnalysisPart):
         owner = callee.obj.owner
         if owner is None or callee.obj.kind is not NAME or "resets" in call.traits:
             return NO_TAINTS
-        self._heap.watch(owner)
+        self._heap.depend_on(owner)
         names = [name for name in owner.slots if isinstance(name, str) and is_conversational(name)]
         return self._heap.flatten(self._heap.load(Ref(owner, callee.via), name) or UNKNOWN for name in names)
 
@@ -153,7 +153,7 @@ class MissingObjects(AnalysisPart):
         if owner is None:
             self._functions.call(call)
             return UNKNOWN
-        self._heap.watch(owner)
+        self._heap.depend_on(owner)
         if owner.library is None and (row := self._guess(owner, call)):
             owner.library = row
             self._heap.note_change(owner)
@@ -178,7 +178,7 @@ class MissingObjects(AnalysisPart):
         # Such as `bot.clear_history()`, which is not told whose.
         has_one_history = is_about_history(call.method) and not call.arguments.positional and not call.arguments.named
         is_asked = "talks" in call.traits or answers(call.method) or takes_a_message(call.method)
-        is_sent_text = is_asked and Data.TEXT in given and not passes_more(call)
+        is_sent_text = is_asked and Data.TEXT in given and not passes_more_than_text(call)
         if owner.kind is not OPAQUE:
             return MISSING_HISTORY if is_sent_text and _is_used_as_a_chat(owner, call) else None
         # A framework that calls the method itself may well pass it the caller's history.
@@ -204,7 +204,7 @@ def _is_used_as_a_chat(owner: Obj, call: LibraryCall) -> bool:
     """A name may be a module, so only the ways in which Gemini's chats and ConversationChain are used count."""
     if call.method == "predict":
         return suggests_history(owner.label) and [*call.arguments.named] == ["input"]
-    is_named = bool(_CHAT.search(form.dotted(call.site.node).rpartition(".")[0]))
+    is_named = bool(_CHAT.search(ir.dotted(call.site.node).rpartition(".")[0]))
     return is_named and call.method.startswith(("send_message", "sendMessage")) and len(call.arguments.positional) == 1
 
 
@@ -214,4 +214,4 @@ def _collection_in(call: LibraryCall) -> list[Value]:
 
 
 def _spelt(call: LibraryCall) -> list[str]:
-    return [form.dotted(node).replace(".id", "_id").rpartition(".")[2].lower() for node in positional_nodes(call)]
+    return [ir.dotted(node).replace(".id", "_id").rpartition(".")[2].lower() for node in positional_nodes(call)]

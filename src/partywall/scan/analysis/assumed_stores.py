@@ -1,4 +1,4 @@
-"""Rows of knowledge that the analysis itself makes up, for stores that no library's name reveals."""
+"""The kinds of store that the analysis assumes, where no library's name reveals one."""
 
 from partywall.config.scan import Stateful
 

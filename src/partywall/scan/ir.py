@@ -1,6 +1,7 @@
-"""The form that every language is lowered to, and that the analysis reads.
+"""The intermediate representation that every language is lowered to, and that the analysis reads.
 
 It keeps only what moves data. A promise is its value, so `await` is dropped. Any node may stand as a statement.
+The names of its classes go into the fingerprints of findings in JavaScript, so they must not change.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -153,7 +154,7 @@ class Import(Node):
     specifier: str
     """What `Modules.resolve` is given."""
     member: str | None
-    outside_name: str
+    external_name: str
     """The dotted name by which it is known if it is not among the scanned files."""
 
 
@@ -162,7 +163,7 @@ class ImportAll(Node):
     """Binds every variable of a module."""
 
     specifier: str
-    outside_name: str
+    external_name: str
 
 
 @dataclass(slots=True, eq=False)
@@ -184,10 +185,10 @@ class Extend(Node):
 
 @dataclass(slots=True, eq=False)
 class Return(Node):
-    """A return, or with no value a throw. A yield is one that does not leave."""
+    """A return, or with no value a throw. A yield is one that does not exit."""
 
     value: Node | None
-    leaves: bool = True
+    exits: bool = True
 
 
 @dataclass(slots=True, eq=False)
