@@ -56,11 +56,14 @@ def command(
 
 def _recording(har: Path | None, curl: str | None) -> tuple[str, str]:
     """Return the recording's text, and what to call it in errors."""
+    from partywall.textfiles import decode_text
     from partywall.workflows.har import MAX_BYTES, read_recording
 
     given = str(har or curl)
     if given == "-":
-        return sys.stdin.read(MAX_BYTES), "standard input"
+        if len(raw := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InputError(f"Standard input is over the limit of {MAX_BYTES:,} bytes.", "Record a shorter visit.")
+        return decode_text(raw, name="Standard input"), "standard input"
     if curl and curl.lstrip().startswith(("curl ", "curl.exe ")):
         return curl, "--from-curl"
     return read_recording(Path(given)), given

@@ -150,10 +150,30 @@ def test_a_form_that_was_exported_as_fields_with_a_reply_in_base64():
     assert (app["reply"], app["send"][0]["encoding"]) == ("$.answer", "form")
 
 
-def test_a_route_that_deletes_everything_is_never_replayed():
-    tables, inferred = written(*chat(lambda text: {"thread_id": THREAD}), call("DELETE /threads"))
+@pytest.mark.parametrize("headers", [{}, {"HX-Current-URL": f"{APP}/?thread={THREAD}"}])
+def test_a_route_that_deletes_everything_is_never_replayed(headers):
+    tables, inferred = written(*chat(lambda text: {"thread_id": THREAD}), call("DELETE /threads", headers=headers))
     assert "cleanup" not in tables["app"]
     assert any("DELETE /threads is left out" in warning for warning in inferred.warnings)
+
+
+def test_the_page_s_address_in_a_header_is_no_key():
+    tables, _ = written(*chat(lambda text: {"thread_id": THREAD}, headers={"HX-Current-URL": f"{APP}/t/{THREAD}"}))
+    assert tables["app"]["send"][0]["headers"] == {"hx-current-url": APP + "/t/{{conversation}}"}
+    assert "api_key_env" not in tables["identity"][0]
+
+
+def test_a_header_may_name_the_conversation_to_delete():
+    deletes = call("DELETE /threads", headers={"X-Thread-Id": THREAD})
+    app = written(*chat(lambda text: {"thread_id": THREAD}), deletes)[0]["app"]
+    assert app["cleanup"][0]["headers"] == {"x-thread-id": "{{conversation}}"}
+
+
+def test_a_route_that_deletes_every_document_is_never_replayed():
+    note = call("POST /notes", {"title": "Trip", "body": "Lisbon in May"}, {"id": JOB})
+    deletes = call("DELETE /notes/all", headers={"HX-Current-URL": f"{APP}/?note={JOB}"})
+    tables, _ = written(note, deletes, call(f"GET /notes/{JOB}"), typed=["Trip", "Lisbon in May"])
+    assert "delete" not in tables["app"]["documents"]
 
 
 def test_a_stored_note_and_its_search_are_told_from_a_chat():
@@ -224,9 +244,10 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     ],
     ids=["chrome", "windows", "by hand"],
 )
-def test_a_curl_command_writes_a_configuration(command, tmp_path):
+@pytest.mark.parametrize(("line_end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16")])
+def test_a_curl_command_writes_a_configuration(command, line_end, encoding, tmp_path):
     arguments = ["init", "-c", str(tmp_path / "p.toml"), "--from-curl", "-", "--typed", "It's é"]
-    result = CliRunner().invoke(command_line, arguments, input=command)
+    result = CliRunner().invoke(command_line, arguments, input=command.replace("\n", line_end).encode(encoding))
     text = (tmp_path / "p.toml").read_text()
     assert tomllib.loads(text)["app"]["send"] == [{"url": "/chat", "body": {"q": "{{message}}"}}]
     assert KEY not in text + result.output

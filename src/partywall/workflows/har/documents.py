@@ -161,13 +161,12 @@ def _purpose(entry: Recorded, store: Recorded, made: set[str], visit: RecordedVi
 def _keep_if_ours(step: DraftStep, draft: FlowDraft) -> None:
     """Nothing may be changed or deleted that the audit did not make."""
 
-    def names(phase: str) -> bool:
-        given = [name for each in draft.in_phase(phase) for name in (*each.captures, *each.fresh)]
-        return any(Placeholder.of(name) in str(step.request) for name in given)
+    def given_in(phase: str) -> list[str]:
+        return [name for each in draft.in_phase(phase) for name in (*each.captures, *each.fresh)]
 
-    if names("documents.store") or "{{filename}}" in str(step.request):
+    if step.addresses("filename", *given_in("documents.store")):
         return
-    if step.phase == "documents.delete" and names("documents.create_collection"):
+    if step.phase == "documents.delete" and step.addresses(*given_in("documents.create_collection")):
         step.phase = "documents.delete_collection"
     else:
         draft.steps.remove(step)

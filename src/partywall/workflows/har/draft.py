@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from partywall.config.templates import placeholders
 from partywall.workflows.har import words
 from partywall.workflows.har.entries import Recorded
 from partywall.workflows.har.visit import TypedText
@@ -45,6 +46,12 @@ class DraftStep:
     def table(self) -> dict[str, Any]:
         named = {"fresh": self.fresh, "capture": self.captures}
         return (self.request or {}) | {key: value for key, value in named.items() if value} | self.settings
+
+    def addresses(self, *names: str) -> bool:
+        """Say whether it acts on one of these values. A header with the page's address only mentions one."""
+        request = self.request or {}
+        in_header = any(Placeholder.of(name) in request.get("headers", {}).values() for name in names)
+        return in_header or not placeholders([request.get("url"), request.get("body")]).isdisjoint(names)
 
 
 @dataclass(eq=False)

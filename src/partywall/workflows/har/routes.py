@@ -106,7 +106,7 @@ def _add_cleanup(entry: Recorded, draft: FlowDraft, writer: RequestWriter) -> No
     if draft.in_phase("cleanup") or entry.route_words & (words.DOCUMENT | {"message", "account"}):
         return
     step = add_route(entry, "cleanup", draft, writer)
-    if step and "{{conversation}}" not in str(step.request):
+    if step and not step.addresses("conversation"):
         draft.steps.remove(step)
         draft.warn(f"{entry.label} is left out, since it may delete more than the audit's own conversations.")
 

@@ -192,7 +192,8 @@ class Tracer:
     def _chosen_by_client(self, param: Parameter, step: DraftStep) -> str | None:
         named, text = words.split(param.name), str(param.value)
         random = words.is_random(text) or bool(named & words.ID and words.time_format(text))
-        if named & words.SHARED or (len(text) > 3 and is_built_in(text, self._visit)):
+        is_page_address = param.location[0] == "header" and text.startswith(f"{self._visit.origin}/")
+        if is_page_address or named & words.SHARED or (len(text) > 3 and is_built_in(text, self._visit)):
             return None
         is_id = words.is_variable_segment(text) or "@" in text
         changes, listed = self._changes(param, step), any(isinstance(each, int) for each in param.location[2:])
