@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from partywall import run_audit_async
+from partywall import InputError, run_audit, run_audit_async
 from partywall.practice.object_store import ObjectStore
 from partywall.practice.pipeline import Model, service
 from partywall.practice.serving import serve, serve_in_thread
@@ -77,3 +77,9 @@ def test_unwritable_standard_output_still_exits_as_a_leak(leaking):
     done = run(f"{AUDIT} --out run >/dev/full", leaking)
     assert (done.returncode, "A leak was found." in done.stderr) == (1, True)
     assert (leaking / "run/report.html").exists()
+
+
+@pytest.mark.parametrize("out", ["/dev/full", "partywall.toml"])
+def test_a_file_is_no_folder_for_a_run(leaking, out):
+    with pytest.raises(InputError, match=f"{out} is not a folder"):
+        run_audit(leaking / "partywall.toml", checks=["stored-objects"], out=leaking / out)

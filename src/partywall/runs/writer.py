@@ -34,6 +34,8 @@ class RunWriter:
         self._link = ""
         if any((folder / name).exists() for name in (MANIFEST, OBSERVATIONS, RESULT)):
             raise InputError(f"{folder} already holds a run.", "Give --out a new folder.")
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder.", "Give --out a new folder.")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / OBSERVATIONS).touch(exist_ok=False)
