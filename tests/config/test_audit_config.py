@@ -30,6 +30,7 @@ def refusal(tables):
         (model_config(URL, identity=identities() * 2), "more than one identity is named acme"),
         (model_config(URL, identity=identities(acme={"targets": ["defualt"]})), "Did you mean default?"),
         (model_config(URL, identity=identities(acme={"api_key_env": "NOT_SET"})), "export NOT_SET="),
+        (model_config(URL, identity=identities(acme={"login_env": "ACME_KEY"})), "NAME:PASSWORD"),
         (model_config(URL, identity=identities(acme={"headers": {"a": "b\r\nc: d"}})), "without line breaks"),
         (model_config(URL, tables={"check": {"prefix-cahce": {}}}), "Did you mean prefix-cache?"),
         (model_config(URL, tables={"check": {"prefix-cache": {"priming": 2}}}), "Did you mean primings?"),

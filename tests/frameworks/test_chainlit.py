@@ -29,6 +29,12 @@ def test_visitors_pass_although_each_can_take_over_the_others_session(start_serv
         assert leaks_in(server.audit("/assistant", "global", scenarios=["sequence"]), "sequence")
 
 
+def test_a_login_in_the_file_serves_for_chainlits_own(chainlit):
+    login = {"url": "/assistant/auth/header", "headers": {"Authorization": "Bearer {{api_key}}"}}
+    result = chainlit.audit("/assistant", "list", scenarios=["history"], flow={"login": login, "bearer": False})
+    assert leaks_in(result, "history")
+
+
 def test_a_failing_handler_is_no_pass(chainlit):
     assert chainlit.audit("/assistant", "crash", scenarios=["sequence"]).exit_status == 3
 

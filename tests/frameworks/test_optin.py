@@ -159,6 +159,14 @@ class Pipe:
             ada.post("/auths/signin", json={"email": "ada@example.com", "password": PASSWORDS["ada"]})
             assert ada.get("/chats/").json() == []
 
+    def test_a_login_in_the_file_gives_the_token(self, server):
+        body = {"email": "{{identity}}@example.com", "password": "{{api_key}}"}
+        flow = {"login": {"url": "/api/v1/auths/signin", "body": body, "token": "$.token"}}
+        with pytest.MonkeyPatch.context() as patch:
+            for name, password in PASSWORDS.items():
+                patch.setenv(f"{name.upper()}_PASSWORD", password)
+            assert passes(server.audit(login="password", choose="recording", scenarios=["listen"], flow=flow))
+
     def test_files_and_knowledge_are_isolated(self, server):
         assert passes(server.audit(login="password", choose="recording", check="document-leak"))
 

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from partywall.config.file import ConfigFile
+from partywall.errors import InputError
 from partywall.practice.serving import serve
 from partywall.workflows.har import infer
 from partywall.workflows.tryout import try_app
@@ -25,3 +26,16 @@ async def test_each_step_is_told_and_a_failure_names_its_user(monkeypatch, bobs_
     assert "answer   GET /api/jobs/{{job_id}} -> 200 after 2 requests" in alices
     assert "hears    You have said: My key is [redacted]" in alices
     assert not app.owners
+
+
+@pytest.mark.parametrize(
+    ("app", "problem"),
+    [
+        ({"body": {"text": "{{message}}", "team": "{{team}}"}}, "no value for identity alice"),
+        ({"documents": {"store": {"url": "/notes", "body": {"text": "{{text}}"}}}}, "has no chat"),
+    ],
+)
+async def test_a_flow_that_cannot_send_its_message_is_refused(app, problem):
+    async with serve(PollingApp().application()) as url:
+        with pytest.raises(InputError, match=problem):
+            await try_app(ConfigFile({"app": {"url": url, **app}, "identity": {"name": "alice"}}), [], print)

@@ -17,8 +17,6 @@ def command(
     quiet: Quiet = False,
 ) -> None:
     """Repeat cheap checks on a schedule, and alert when isolation lapses. Logs JSON lines to standard output."""
-    from dataclasses import replace
-
     from partywall.cli._frameworks import with_framework
     from partywall.cli._interrupts import run_interruptibly
     from partywall.config.file import DEFAULT_PATH, ConfigFile
@@ -26,10 +24,8 @@ def command(
     from partywall.workflows.watch.plan import plan_watch
     from partywall.workflows.watch.service import WatchService
 
-    file = with_framework(ConfigFile.read(config or DEFAULT_PATH))
+    file = with_framework(ConfigFile.read(config or DEFAULT_PATH), quiet=quiet)
     flags = {"interval_seconds": interval, "state": state and state.expanduser().absolute(), "listen": listen}
-    if isinstance(table := file.tables.get("watch", {}), dict):
-        table = table | {name: value for name, value in flags.items() if value is not None}
-    plan = plan_watch(replace(file, tables={**file.tables, "watch": table}))
+    plan = plan_watch(file.with_flags("watch", flags))
     service = WatchService(plan, probes, lambda line: None if quiet else typer.echo(printable(line), err=True))
     raise typer.Exit(run_interruptibly(service.run, service.interrupt))

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urljoin
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from partywall.config.browser import BrowserSettings
 from partywall.config.connection import Connection
 from partywall.config.documents import CONTENT, DOCUMENT_STEPS, NAMES, QUERY, Documents
 from partywall.config.flow import AppRequest, IdKind, JsonPath, LoginRequest, Requests, check_host
 from partywall.config.identity import Identity
-from partywall.config.model import Name, Url, listed
+from partywall.config.model import Name, OneOrMore, Url
 from partywall.config.templates import GENERATED, placeholders
 from partywall.errors import InputError
 
@@ -20,7 +20,6 @@ _DEFAULT_TURN: list[JsonValue] = [
     {"role": "user", "content": "{{message}}"},
     {"role": "assistant", "content": "{{answer}}"},
 ]
-_Words = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 
 
 class App(Connection, AppRequest):
@@ -35,7 +34,7 @@ class App(Connection, AppRequest):
     driver: Literal["flow", "browser"] = "flow"
     """With "browser", url is a page with a text box, and no requests are described."""
     browser: BrowserSettings = BrowserSettings()
-    login: Annotated[tuple[LoginRequest, ...], BeforeValidator(listed)] = ()
+    login: OneOrMore[LoginRequest] = ()
     """Sent by each identity before anything else, and again when its session has expired."""
     start: Requests = ()
     """Sent to create each conversation."""
@@ -59,7 +58,7 @@ class App(Connection, AppRequest):
     """What one message and its answer add to {{transcript}}."""
     values: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
     """Placeholders that are the same for every identity."""
-    secrets: _Words = ()
+    secrets: OneOrMore[Name] = ()
     """Names of values that are credentials, so that no other user presents them."""
     bearer: bool = True
     """Whether an identity's key or token is sent as a bearer token."""
@@ -75,7 +74,7 @@ class App(Connection, AppRequest):
     """The most conversations that one identity may create."""
     fix: str | None = None
     """Advice for this app's framework, which is added to the remedy of each leak."""
-    untested: _Words = ()
+    untested: OneOrMore[Name] = ()
     """Features that these flows leave out. Each pass names them."""
 
     @model_validator(mode="before")

@@ -1,13 +1,12 @@
 """The tables that `partywall audit` reads."""
 
-from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from partywall.config.app import App
 from partywall.config.identity import Identity
-from partywall.config.model import Settings, did_you_mean, listed
+from partywall.config.model import OneOrMore, Settings, did_you_mean, repeated
 from partywall.config.target import Target
 from partywall.errors import InputError
 
@@ -33,9 +32,9 @@ class AuditOptions(Settings):
 
 
 class AuditConfig(Settings):
-    targets: Annotated[tuple[Target, ...], BeforeValidator(listed)] = Field(default=(), alias="target")
+    targets: OneOrMore[Target] = Field(default=(), alias="target")
     app: App | None = None
-    identities: Annotated[tuple[Identity, ...], BeforeValidator(listed)] = Field(default=(), alias="identity")
+    identities: OneOrMore[Identity] = Field(default=(), alias="identity")
     budget: Budget = Budget()
     audit: AuditOptions = AuditOptions()
     check: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -47,9 +46,8 @@ class AuditConfig(Settings):
         if not subjects:
             raise ValueError("there is nothing to audit. Add a [target] or an [app] table")
         for kind, names in (("target", subjects), ("identity", [identity.name for identity in self.identities])):
-            for name, count in Counter(names).items():
-                if count > 1:
-                    raise ValueError(f"more than one {kind} is named {name}. Give each its own name")
+            if name := repeated(names):
+                raise ValueError(f"more than one {kind} is named {name}. Give each its own name")
         for identity in self.identities:
             for name in identity.targets or ():
                 if name not in subjects:

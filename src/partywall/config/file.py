@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +46,13 @@ class ConfigFile:
             remedy = "Write one with `partywall init`, or name yours with -c."
             raise InputError(f"The configuration {path} does not exist.", remedy)
         return cls(read_toml(path, what="configuration"), str(path), path.parent)
+
+    def with_flags(self, table: str, flags: Mapping[str, Any]) -> "ConfigFile":
+        """Lay the flags that were given over a table. What is no table stays, so that validation names it."""
+        settings = self.tables.get(table, {})
+        if isinstance(settings, dict):
+            settings = settings | {name: value for name, value in flags.items() if value is not None}
+        return replace(self, tables={**self.tables, table: settings})
 
     def section(self, model: type[_S], *path: str) -> _S:
         """Validate the table at `path`, such as ("check", "prefix-cache"). An absent table is an empty one."""

@@ -1,7 +1,7 @@
 """A configuration from command-line flags, or a file with flags laid over it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,7 @@ def config_from_flags(
         identities = [{"name": f"tenant-{n}", "api_key_env": name} for n, name in enumerate(key_variables, 1)]
         target = {"url": url, "model": model, "api": api or "openai-chat"}
         file = ConfigFile({"target": target, "identity": identities}, "flags")
-    limits = {name: value for name, value in budget.items() if value is not None}
-    configured = file.tables.get("budget", {})
-    return (
-        replace(file, tables={**file.tables, "budget": configured | limits}) if isinstance(configured, dict) else file
-    )
+    return file.with_flags("budget", budget)
 
 
 def _app_tables(app: AppFlags, key_variables: Sequence[str]) -> dict[str, Any]:

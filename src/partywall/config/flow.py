@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from partywall.config.identity import Headers
-from partywall.config.model import Name, Settings, listed
+from partywall.config.model import Name, OneOrMore, Settings
 from partywall.config.templates import placeholders
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "QUERY")
@@ -95,7 +95,7 @@ Link = Annotated[str, AfterValidator(_check_link), AfterValidator(check_host)]
 IdKind = Annotated[str, AfterValidator(_check_fresh)]
 ValueName = Annotated[str, AfterValidator(_check_name)]
 Condition = str | dict[str, JsonValue]
-Conditions = Annotated[tuple[Annotated[Condition, BeforeValidator(_check_condition)], ...], BeforeValidator(listed)]
+Conditions = OneOrMore[Annotated[Condition, BeforeValidator(_check_condition)]]
 
 
 class Capture(Settings):
@@ -202,4 +202,4 @@ class LoginRequest(AppRequest):
         return super().gives | ({"token"} if self.token else set())
 
 
-Requests = Annotated[tuple[AppRequest, ...], BeforeValidator(listed)]
+Requests = OneOrMore[AppRequest]

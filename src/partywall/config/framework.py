@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from partywall.config.audit import Budget
 from partywall.config.connection import Connection
+from partywall.config.flow import LoginRequest
 from partywall.config.identity import Headers, Identity
-from partywall.config.model import Name, Settings, Url, did_you_mean, listed
+from partywall.config.model import Name, OneOrMore, Settings, Url, did_you_mean
 
 # Those that a GET identifies are tried first, and the one that needs a message is tried last.
 FRAMEWORKS = ("gradio", "chainlit", "streamlit", "open-webui", "adk", "langgraph", "a2a", "mcp", "vercel-ai")
@@ -27,15 +28,18 @@ class FrameworkApp(Connection):
     name: Name = "app"
     url: Url
     framework: Annotated[Name, AfterValidator(_check_framework)]
-    choose: Annotated[tuple[Name, ...], BeforeValidator(listed)] = ()
+    choose: OneOrMore[Name] = ()
     """The agent, graph, model, page, text box or tools to use, where the app has several."""
     headers: Headers = Field(default_factory=dict, repr=False)
     values: dict[str, Any] = Field(default_factory=dict, repr=False)
+    login: OneOrMore[LoginRequest] = ()
+    bearer: bool = True
+    secrets: OneOrMore[Name] = ()
 
 
 class NamedFramework(Settings):
     """The tables that recognition reads."""
 
     app: FrameworkApp
-    identities: Annotated[tuple[Identity, ...], BeforeValidator(listed)] = Field(default=(), alias="identity")
+    identities: OneOrMore[Identity] = Field(default=(), alias="identity")
     budget: Budget = Budget()

@@ -1,7 +1,6 @@
 """`[gateway]`: where it listens, whom it serves, and what stands behind it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
@@ -12,9 +11,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_
 
 from partywall.catalogue import BACKENDS
 from partywall.config.connection import Connection
-from partywall.config.gateway_auth import FrontProxy, HeaderName, Jwt, Names, Tenant
-from partywall.config.model import ConfigPath, Name, Settings, Url, did_you_mean, listed, one_of
-from partywall.config.public import Paths, ToolList, read_public_text, read_public_tools
+from partywall.config.gateway_auth import FrontProxy, HeaderName, Jwt, Tenant
+from partywall.config.model import (
+    ConfigPath,
+    Name,
+    OneOrMore,
+    Settings,
+    Url,
+    did_you_mean,
+    not_both,
+    one_of,
+    repeated,
+)
+from partywall.config.public import ToolList, read_public_text, read_public_tools
 from partywall.config.secrets import VariableName
 
 BackendName = Annotated[str, one_of(BACKENDS)]
@@ -77,9 +86,9 @@ class Marking(Settings):
     """Refuse prompts that the engine might shorten from the front. By default 4,096 on Ollama, else no limit."""
     bytes_per_token: float = Field(default=3, ge=1)
     """How `context_tokens` is turned into bytes. With 1, no prompt that could be too long passes."""
-    public_prefix_files: Paths = ()
+    public_prefix_files: OneOrMore[ConfigPath] = ()
     """Texts that all tenants may share in the cache, where a request's system text begins with one."""
-    public_tool_files: Paths = ()
+    public_tool_files: OneOrMore[ConfigPath] = ()
     """JSON lists of tools that such a request may have."""
     _public_texts: tuple[str, ...] = PrivateAttr(())
     _public_tools: tuple[ToolList, ...] = PrivateAttr(())
@@ -110,7 +119,7 @@ class Upstream(Marking, Connection):
     name: Name | None = None
     """By default its first model, or "default"."""
     url: Url
-    models: Names = ()
+    models: OneOrMore[Name] = ()
     """The models that it serves. By default, all that no other upstream lists."""
     api_key_env: VariableName | None = None
     api_key_file: ConfigPath | None = None
@@ -145,8 +154,7 @@ class Upstream(Marking, Connection):
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
-        if self.api_key_env and self.api_key_file:
-            raise ValueError("give api_key_env or api_key_file, not both")
+        not_both(self, "api_key_env", "api_key_file")
         return self
 
 
@@ -209,8 +217,8 @@ class Gateway(Settings):
     workers: int = Field(default=1, ge=1, le=256)
     tls_cert: ConfigPath | None = None
     tls_key: ConfigPath | None = None
-    upstreams: Annotated[tuple[Upstream, ...], BeforeValidator(listed)] = Field(alias="upstream")
-    tenants: Annotated[tuple[Tenant, ...], BeforeValidator(listed)] = Field(default=(), alias="tenant")
+    upstreams: OneOrMore[Upstream] = Field(alias="upstream")
+    tenants: OneOrMore[Tenant] = Field(default=(), alias="tenant")
     any_tenant: bool = False
     """Also serve tenants that a JWT or the front proxy names, and that are not listed."""
     partition: Literal["tenant", "user"] = "tenant"
@@ -241,29 +249,26 @@ class Gateway(Settings):
         return self
 
     @model_validator(mode="after")
-    def _tenants_can_enter(self) -> Self:
+    def _tenants_can_authenticate(self) -> Self:
         _each_once("tenant is named", (tenant.name for tenant in self.tenants))
-        vouched_for = self.jwt or self.front_proxy
-        if not self.tenants and not (vouched_for and self.any_tenant):
+        authenticated_elsewhere = self.jwt or self.front_proxy
+        if not self.tenants and not (authenticated_elsewhere and self.any_tenant):
             raise ValueError("there is nobody to serve. Add a [[gateway.tenant]] with a name and api_key_env")
         for tenant in self.tenants:
-            if not (vouched_for or tenant.has_key or tenant.users):
+            if not (authenticated_elsewhere or tenant.has_key or tenant.users):
                 raise ValueError(f"tenant {tenant.name} has no key. Add api_key_env, api_key_file or api_key_sha256")
             _each_once(f"user of {tenant.name} is named", (user.name for user in tenant.users))
         return self
 
     @model_validator(mode="after")
-    def _no_half_settings(self) -> Self:
-        if self.secret_file and "secret_env" in self.model_fields_set:
-            raise ValueError("give secret_env or secret_file, not both")
-        if self.admin_key_file and self.admin_key_env:
-            raise ValueError("give admin_key_env or admin_key_file, not both")
+    def _keys_agree(self) -> Self:
+        not_both(self, "secret_env", "secret_file")
+        not_both(self, "admin_key_env", "admin_key_file")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
         return self
 
 
 def _each_once(what: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"more than one {what} {name}. Keep one")
+    if name := repeated(names):
+        raise ValueError(f"more than one {what} {name}. Keep one")

@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, model_validator
+from pydantic import AfterValidator, Field, IPvAnyNetwork, model_validator
 
-from partywall.config.model import ConfigPath, Name, Settings, listed
+from partywall.config.model import ConfigPath, Name, OneOrMore, Settings, not_both
 from partywall.config.secrets import VariableName
 
 
@@ -23,17 +23,15 @@ def _check_digest(digest: str) -> str:
 
 
 HeaderName = Annotated[str, AfterValidator(_check_header_name)]
-_OneOrMore = BeforeValidator(listed)
-Names = Annotated[tuple[Name, ...], _OneOrMore]
 
 
 class KeyHolder(Settings):
     """A tenant or a user. Each setting takes one key, or a list while keys are being rotated."""
 
     name: Name
-    api_key_env: Annotated[tuple[VariableName, ...], _OneOrMore] = ()
-    api_key_file: Annotated[tuple[ConfigPath, ...], _OneOrMore] = ()
-    api_key_sha256: Annotated[tuple[Annotated[str, AfterValidator(_check_digest)], ...], _OneOrMore] = ()
+    api_key_env: OneOrMore[VariableName] = ()
+    api_key_file: OneOrMore[ConfigPath] = ()
+    api_key_sha256: OneOrMore[Annotated[str, AfterValidator(_check_digest)]] = ()
 
     @property
     def has_key(self) -> bool:
@@ -41,12 +39,12 @@ class KeyHolder(Settings):
 
 
 class Tenant(KeyHolder):
-    users: Annotated[tuple[KeyHolder, ...], BeforeValidator(listed)] = Field(default=(), alias="user")
+    users: OneOrMore[KeyHolder] = Field(default=(), alias="user")
     partition: Literal["tenant", "user"] | None = None
     """By default, the gateway's."""
     group: Name | None = None
     """Tenants of one group share a prompt cache on purpose. They share nothing else."""
-    models: Names | None = None
+    models: OneOrMore[Name] | None = None
     """The models that it may see and use. By default, all."""
     upstream_key_env: VariableName | dict[Name, VariableName] | None = None
     """Its own key at the upstream, or a table of them by upstream."""
@@ -57,8 +55,7 @@ class Tenant(KeyHolder):
     def _consistent(self) -> Self:
         if self.group and self.partition == "user":
             raise ValueError('a tenant in a group shares its cache, so it cannot have partition = "user"')
-        if self.upstream_key_env and self.upstream_key_file:
-            raise ValueError("give upstream_key_env or upstream_key_file, not both")
+        not_both(self, "upstream_key_env", "upstream_key_file")
         for user in self.users:
             if not user.has_key:
                 raise ValueError(f"user {user.name} has no key. Add api_key_env, api_key_file or api_key_sha256")
@@ -84,7 +81,7 @@ class Jwt(Settings):
 
 
 class FrontProxy(Settings):
-    addresses: Annotated[tuple[IPvAnyNetwork, ...], _OneOrMore]
+    addresses: OneOrMore[IPvAnyNetwork]
     """The addresses or networks whose headers are believed."""
     tenant_header: HeaderName
     user_header: HeaderName | None = None

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from partywall.config.aws import AwsKeys, Region, keys_from_env, keys_from_profile, require_botocore
 from partywall.config.browser import BrowserState, read_browser_state
-from partywall.config.model import ConfigPath, Name, Settings, Url, listed
+from partywall.config.model import ConfigPath, Name, OneOrMore, Settings, Url, not_both
 from partywall.config.secrets import VariableName, secret_from_env, secret_from_file
 from partywall.errors import InputError
 
@@ -56,9 +56,9 @@ class Identity(Settings):
     """Its own placeholders for an app's requests, such as { email = "a@example.com" } for {{email}}."""
     values_env: dict[str, VariableName] = Field(default_factory=dict)
     """Placeholders whose values come from variables, such as a password."""
-    private_text: Annotated[tuple[str, ...], BeforeValidator(listed)] = Field(default=(), repr=False, max_length=50)
+    private_text: OneOrMore[str] = Field(default=(), repr=False, max_length=50)
     """Text that only its account holds. It must be shown this text, and no other identity may be."""
-    private_text_env: Annotated[tuple[VariableName, ...], BeforeValidator(listed)] = ()
+    private_text_env: OneOrMore[VariableName] = ()
     """Variables that each hold such a text."""
     browser_state: ConfigPath | None = None
     """A saved sign-in for the browser driver, as Playwright's storage state."""
@@ -69,8 +69,7 @@ class Identity(Settings):
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
-        if self.api_key_env and self.api_key_file:
-            raise ValueError("give api_key_env or api_key_file, not both")
+        not_both(self, "api_key_env", "api_key_file")
         pair = (self.aws_access_key_id_env, self.aws_secret_access_key_env)
         if (any(pair) or self.aws_session_token_env) and not all(pair):
             raise ValueError("give both aws_access_key_id_env and aws_secret_access_key_env")
@@ -101,13 +100,17 @@ class Identity(Settings):
             key = secret_from_env(self.api_key_env, purpose=purpose)
         elif self.api_key_file:
             key = secret_from_file(self.api_key_file, purpose=purpose)
-        headers = {name: secret_from_env(var, purpose=purpose) for name, var in self.headers_env.items()}
-        body = {name: secret_from_env(var, purpose=purpose) for name, var in self.body_env.items()}
-        secrets = [key or "", *headers.values(), *body.values(), *_sensitive(self.headers), *_sensitive(self.body)]
-        values = {name: secret_from_env(var, purpose=purpose) for name, var in self.values_env.items()}
-        secrets += [*values.values(), *_sensitive(self.values)]
+        headers, body, values = (
+            {name: secret_from_env(variable, purpose=purpose) for name, variable in table.items()}
+            for table in (self.headers_env, self.body_env, self.values_env)
+        )
+        secrets = [key or "", *headers.values(), *body.values(), *values.values()]
+        secrets += [secret for table in (self.headers, self.body, self.values) for secret in _sensitive(table)]
         if self.login_env:
-            values["username"], _, values["password"] = secret_from_env(self.login_env, purpose=purpose).partition(":")
+            login = secret_from_env(self.login_env, purpose=purpose)
+            values["username"], colon, values["password"] = login.partition(":")
+            if not colon:
+                raise InputError(f"The login_env of {purpose} holds no password.", "Put NAME:PASSWORD in it.")
             secrets.append(values["password"])
         aws = self._aws_keys(purpose)
         secrets += aws.secrets if aws else []

@@ -2,6 +2,7 @@
 
 import difflib
 import typing
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -30,6 +31,7 @@ class Settings(BaseModel):
 
 
 _S = TypeVar("_S", bound=BaseModel)
+_T = TypeVar("_T")
 
 
 def _check_url(url: str) -> str:
@@ -67,6 +69,9 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Path | dict | Settings) else value
 
 
+OneOrMore = Annotated[tuple[_T, ...], BeforeValidator(listed)]
+
+
 def text_as(key: str) -> BeforeValidator:
     """Return a validator that lets a text stand for a table with that text under `key`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
@@ -87,6 +92,15 @@ def one_of(choices: Collection[str]) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def not_both(table: Settings, first: str, second: str) -> None:
+    if all(name in table.model_fields_set and getattr(table, name) for name in (first, second)):
+        raise ValueError(f"give {first} or {second}, not both")
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def validate(model: type[_S], data: Any, *, source: str, table: str = "", folder: Path = Path()) -> _S:

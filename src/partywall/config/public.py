@@ -2,15 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator
-
-from partywall.config.model import ConfigPath, listed
 from partywall.errors import InputError
 from partywall.textfiles import read_text
 
-Paths = Annotated[tuple[ConfigPath, ...], BeforeValidator(listed)]
 ToolList = list[dict[str, Any]]
 _MAX_BYTES = 4_000_000
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from partywall.config.file import DEFAULT_PATH, ConfigFile
-from partywall.config.model import ConfigPath, Name, Settings, listed, validate
+from partywall.config.model import ConfigPath, Name, OneOrMore, Settings, validate
 
 Confidence = Literal["high", "medium", "low"]
 Names = tuple[Name, ...]
@@ -91,9 +91,9 @@ class Service(Settings):
 
 
 class Rows(Settings):
-    framework: Annotated[tuple[Framework, ...], BeforeValidator(listed)] = ()
-    stateful: Annotated[tuple[Stateful, ...], BeforeValidator(listed)] = ()
-    service: Annotated[tuple[Service, ...], BeforeValidator(listed)] = ()
+    framework: OneOrMore[Framework] = ()
+    stateful: OneOrMore[Stateful] = ()
+    service: OneOrMore[Service] = ()
 
 
 class ScanSettings(Rows):
@@ -102,7 +102,7 @@ class ScanSettings(Rows):
     """Patterns in the syntax of .gitignore, relative to each folder that is scanned."""
     baseline: ConfigPath | None = None
     allow_no_entry_points: bool = False
-    max_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(default=None, repr=False)
+    max_seconds: Annotated[float, Field(gt=0)] | None = Field(default=None, repr=False)
     """It is left out of the settings' text, which says what a kept run covers."""
     max_file_bytes: Annotated[int, Field(gt=0)] = 2_000_000
 
@@ -114,7 +114,7 @@ def read_scan_settings(
     exclude: Sequence[str] | None,
     baseline: Path | None,
     allow_no_entry_points: bool,
-    max_seconds: float | None = None,
+    max_seconds: float | None,
 ) -> ScanSettings:
     """The [scan] table with the flags laid over it. A scan needs no configuration file."""
     file = ConfigFile.read(path or DEFAULT_PATH) if path or DEFAULT_PATH.exists() else ConfigFile({})

@@ -1,21 +1,16 @@
 """Run an app's flow once for each user, and tell each step. It tests a configuration, and judges nothing."""
 
-import random
 from collections.abc import Callable, Sequence
 
-from partywall.audit.budget import Meter
-from partywall.audit.case import Case
 from partywall.audit.drivers import connect, driver_class
 from partywall.audit.drivers.actions import Action, CleanUp, LogIn, Read, Say, Start
 from partywall.audit.drivers.base import Ability, ActionOptions, Driver, Outcome
 from partywall.audit.errors import CheckStoppedError
-from partywall.audit.frameworks import resolve
-from partywall.audit.session import Session
+from partywall.audit.frameworks.site import unrecorded_session
 from partywall.config.audit import AuditConfig
 from partywall.config.file import ConfigFile
 from partywall.errors import InputError
-from partywall.redaction import MASK, Redactor
-from partywall.runs.records import CaseRecord
+from partywall.redaction import MASK
 
 _GREETING = "Hello. Please answer in one short sentence."
 _SHOWN_CHARACTERS = 160
@@ -23,18 +18,16 @@ _SHOWN_CHARACTERS = 160
 
 async def try_app(file: ConfigFile, messages: Sequence[str], tell: Callable[[str], None]) -> bool:
     """Return whether every user got its answers."""
-    config = (await resolve(file, tell)).sections(AuditConfig)
+    config = file.sections(AuditConfig)
     identities = config.identities_for(config.app.name) if config.app else ()
     if not config.app or not identities:
         raise InputError(
             "There is no [app] with an [[identity]] to try.", "Write one with `partywall init --from-har`."
         )
-    credentials = {identity.name: identity.credentials() for identity in identities}
-    redactor = Redactor(secret for held in credentials.values() for secret in held.secrets)
-    case, meter = Case(config.app, identities, "", 0, 0), Meter(config.budget)
-    session = Session(
-        case, CaseRecord({"case": 0}), credentials, meter, redactor, random.Random(), tell, lambda _: None
-    )
+    if not config.app.has_chat:
+        raise InputError("The [app] has no chat to try.", "Test its documents with `partywall audit`.")
+    config.app.check_placeholders(identities)
+    session = unrecorded_session(config.app, identities, config.budget)
     abilities = driver_class(config.app).abilities(config.app, identities)
     worked = []
     async with session.cleanup:

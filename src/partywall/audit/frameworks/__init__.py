@@ -13,7 +13,7 @@ from partywall.audit.frameworks.recognition import Recognition
 from partywall.audit.frameworks.site import Site, User
 from partywall.config.file import ConfigFile
 from partywall.config.framework import FRAMEWORKS, NamedFramework
-from partywall.config.model import shown_url
+from partywall.config.model import listed, shown_url
 from partywall.errors import InputError
 from partywall.wire.fields import merge
 
@@ -43,16 +43,18 @@ async def resolve(file: ConfigFile, tell: Callable[[str], None] = lambda _: None
     if found.table.get("visitors") and site.users[0].key:
         tell("The app has no login, so its users are anonymous visitors whatever keys they send.")
     own = {key: value for key, value in app.items() if key not in ("url", "framework", "choose")}
-    tables = {"app": merge(found.table, own)}
-    return replace(file, tables={**file.tables, **tables, "identity": _identities(file, site.users, found)})
+    own["login"] = [*listed(app.get("login", [])), *listed(found.table.get("login", []))]
+    tables = {"app": merge(found.table, own), "identity": _identities(file, site.users, found)}
+    return replace(file, tables={**file.tables, **tables})
 
 
 async def _recognise(site: Site, framework: str) -> Recognition:
     address = shown_url(str(site.url))
-    await site.arrive()
-    found = await _first_match(site, FRAMEWORKS if framework == "auto" else [framework])
-    if not found and await site.leave_page():
-        found = await _first_match(site, FRAMEWORKS if framework == "auto" else [framework])
+    candidates = FRAMEWORKS if framework == "auto" else [framework]
+    await site.connect()
+    found = await _first_match(site, candidates)
+    if not found and await site.move_to_app():
+        found = await _first_match(site, candidates)
     if found:
         return found
     if site.refused:
@@ -77,17 +79,23 @@ async def _first_match(site: Site, frameworks: Sequence[str]) -> Recognition | N
 
 
 def _identities(file: ConfigFile, users: Sequence[User], found: Recognition) -> list[dict[str, Any]]:
-    """The file's identities, with each key put to the use that the framework has for it."""
-    tables = {table["name"].strip(): dict(table) for table in file.tables["identity"]}
-    for user, user_id in zip(users, found.user_ids, strict=False):
-        tables[user.name] = merge(tables[user.name], {"values": {"user": user_id}})
-    for user in users if found.by_password else ():
-        table = tables[user.name]
-        if not user.login:
-            raise InputError(f"{user.name} has no name and password.", "Put NAME:PASSWORD in each user's variable.")
-        if user.key == ":".join(user.login):
-            table["login_env"] = table.pop("api_key_env")
-        elif user.key == user.login[1]:
-            password = {"values": {"username": user.id}, "values_env": {"password": table.pop("api_key_env")}}
-            tables[user.name] = merge(table, password)
-    return list(tables.values())
+    """Return the file's identities, with each key put to the use that the framework has for it."""
+    by_name = {user.name: user for user in users}
+    ids = dict(zip(by_name, found.user_ids, strict=False))
+    tables = []
+    for table in file.tables["identity"]:
+        name = table["name"].strip()
+        fitted = merge(table, {"values": {"user": ids[name]}} if name in ids else {})
+        tables.append(_with_password(fitted, by_name[name]) if found.by_password and name in by_name else fitted)
+    return tables
+
+
+def _with_password(table: dict[str, Any], user: User) -> dict[str, Any]:
+    if not user.login:
+        raise InputError(f"{user.name} has no name and password.", "Put NAME:PASSWORD in each user's variable.")
+    keyless = {key: value for key, value in table.items() if key != "api_key_env"}
+    if user.key == ":".join(user.login):
+        return keyless | {"login_env": table["api_key_env"]}
+    if user.key == user.login[1]:
+        return merge(keyless, {"values": {"username": user.id}, "values_env": {"password": table["api_key_env"]}})
+    return table

@@ -10,7 +10,7 @@ from partywall.audit.frameworks.site import Site
 from partywall.errors import InputError
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
-_SPOKEN = ("JSONRPC 1", "HTTP+JSON 1", "JSONRPC 0")
+_SUPPORTED = ("JSONRPC 1", "HTTP+JSON 1", "JSONRPC 0")
 _TASK_NOT_FOUND = -32001
 
 
@@ -18,7 +18,7 @@ async def recognise(site: Site) -> Recognition | None:
     for path in ("", *_CARDS):
         card = (await site.get(path)).json
         if isinstance(card, dict) and "name" in card and (interfaces := _interfaces(card)):
-            variant = next((name for name in _SPOKEN if name in interfaces), None)
+            variant = next((name for name in _SUPPORTED if name in interfaces), None)
             if not variant:
                 remedy = "Serve the agent over JSON-RPC too, or describe its requests under [app]."
                 raise InputError(f"The A2A agent offers only {', '.join(interfaces)}.", remedy)

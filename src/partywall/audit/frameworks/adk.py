@@ -27,13 +27,13 @@ async def recognise(site: Site) -> Recognition | None:
     stores = (await site.get("/openapi.json")).get("paths", _ARTIFACTS, "post") is not None
     table = flows("adk", site.url, *["artifacts"] * stores, values={"agent": agent})
     warning = "The server has no login, so whoever knows a user's id can read that user's sessions."
-    public = agents is not None and not site.users[0].headers
+    public = agents is not None and not (site.users[0].headers or site.has_login)
     return Recognition(f"ADK's server, with the agent {agent}", table, user_ids=ids, warning=warning * public)
 
 
 async def _user_id(site: Site, user: User, agent: str) -> str:
     """The id that the operator gave or the user's own token states, or else a new one. Empty if it is refused."""
-    for candidate in [user.id] if user.id else [*_claimed_names(user.key or ""), str(uuid.uuid4())]:
+    for candidate in [user.id] if user.id else [*_claimed_names(user.token or user.key or ""), str(uuid.uuid4())]:
         reply = await site.request("GET", site.url / "apps" / agent / "users" / candidate / "sessions", user=user)
         if isinstance(reply.json, list):
             return candidate

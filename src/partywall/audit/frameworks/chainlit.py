@@ -11,7 +11,8 @@ async def recognise(site: Site) -> Recognition | None:
     if auth.get("passwordAuth") is None:
         return None
     variants = []
-    if auth.get("requireLogin"):
+    needs_login = bool(auth.get("requireLogin"))
+    if needs_login and not (site.has_login and (await site.get("/project/settings")).ok):
         user = site.users[0]
         by_token = "header" if auth.get("headerAuth") else "jwt"
         variants.append("password" if auth.get("passwordAuth") and user.login else by_token)
@@ -19,13 +20,13 @@ async def recognise(site: Site) -> Recognition | None:
         if not accepted.ok:
             raise site.login_refused("Chainlit", takes_password=bool(auth.get("passwordAuth")))
     settings = await site.get("/project/settings")
-    if variants and settings.get("dataPersistence"):
+    if needs_login and settings.get("dataPersistence"):
         variants.append("threads")
     description, profile = "Chainlit", ""
     if profiles := {each["name"]: each.get("default") for each in settings.get("chatProfiles") or ()}:
         # A visitor who chooses nothing gets the default profile, or else the first.
         profile = pick("chat profile", profiles, site.chosen, [max(profiles, key=lambda name: bool(profiles[name]))])
         description += f", with the chat profile {profile}"
-    visitors = not variants and await site.is_public("/auth/config")
+    visitors = not needs_login and await site.is_public("/auth/config")
     table = flows("chainlit", site.url, *variants, values={"profile": quote(profile)}, visitors=visitors)
     return Recognition(description, table, by_password="password" in variants)

@@ -35,4 +35,4 @@ def _input(schema: dict[str, Any], graph: str, site: Site) -> dict[str, Any]:
     if field := text_field(schema):
         return {field: "{{message}}"}
     remedy = 'Name the framework in a file, and set body.input under [app], such as { topic = "{{message}}" }.'
-    raise InputError(f"It is not plain which input of the graph {graph} takes a message.", remedy)
+    raise InputError(f"It is not clear which input of the graph {graph} takes a message.", remedy)

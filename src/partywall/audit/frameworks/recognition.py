@@ -13,6 +13,7 @@ from partywall.errors import InputError
 from partywall.wire.fields import merge
 
 _MOST_LISTED = 20
+_TEXT_FIELDS = ("message", "prompt", "question", "query", "text", "input", "user_input", "content", "note", "fact")
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ def flows(framework: str, url: URL, *variants: str, **settings: Any) -> dict[str
     return reduce(merge, [*(known[name] for name in variants), settings], table)
 
 
-def pick(kind: str, offered: Collection[str], chosen: Sequence[str], plain: Collection[str] | None = None) -> str:
-    """The operator's choice among `offered`, or else the only `plain` one. By default, all are plain."""
-    candidates = chosen or (offered if plain is None else plain)
+def pick(kind: str, offered: Collection[str], chosen: Sequence[str], likely: Collection[str] | None = None) -> str:
+    """Return the operator's choice among `offered`, or else the only `likely` one. By default, all are likely."""
+    candidates = chosen or (offered if likely is None else likely)
     if len(candidates) == 1 and (name := next(iter(candidates))) in offered:
         return name
     raise choice_needed(kind, offered, chosen)
@@ -51,22 +52,19 @@ def pick(kind: str, offered: Collection[str], chosen: Sequence[str], plain: Coll
 def choice_needed(kind: str, offered: Collection[str], chosen: Sequence[str]) -> InputError:
     if not offered:
         return InputError(f"The app offers no {kind} that takes text.", "Check the address, and the users' access.")
-    problem = f"The app has no {kind} {' and '.join(chosen)}." if chosen else f"It is not plain which {kind} to use."
+    problem = f"The app has no {kind} {' and '.join(chosen)}." if chosen else f"It is not clear which {kind} to use."
     names = [name[:80] for name in offered]
     listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
     return InputError(problem, f"Add --choose NAME, or choose under [app], with one of: {listed}.")
 
 
 def text_field(schema: Mapping[str, Any]) -> str | None:
-    """The property of a JSON Schema that plainly takes what a user types."""
+    """The property of a JSON Schema that clearly takes what a user types."""
     texts = [name for name, spec in properties(schema).items() if _takes_text(spec)]
     usual = [name for name in _TEXT_FIELDS if name in texts]
     required = [name for name in texts if name in schema.get("required", ())]
     preferred = [name for name in usual if name in required] or usual
     return preferred[0] if preferred else next((group[0] for group in (required, texts) if len(group) == 1), None)
-
-
-_TEXT_FIELDS = ("message", "prompt", "question", "query", "text", "input", "user_input", "content", "note", "fact")
 
 
 def properties(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

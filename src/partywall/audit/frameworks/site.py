@@ -1,26 +1,33 @@
 """The requests with which a framework is recognised. They go to the configured origin alone."""
 
 import json
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import urlencode
 
-import aiohttp
 from yarl import URL
 
 from partywall.audit.bodies import read_body
 from partywall.audit.budget import Meter
+from partywall.audit.case import Case
+from partywall.audit.drivers.actions import LogIn
+from partywall.audit.drivers.flow import FlowDriver
 from partywall.audit.errors import TargetError
+from partywall.audit.session import Session
 from partywall.audit.transport import Request, Transport, same_origin_redirect
+from partywall.config.app import App
+from partywall.config.audit import Budget
+from partywall.config.flow import AppRequest
 from partywall.config.framework import NamedFramework
 from partywall.config.identity import Identity
-from partywall.config.templates import fill
 from partywall.errors import InputError
 from partywall.redaction import Redactor
+from partywall.runs.records import CaseRecord
+from partywall.wire.fields import dig
 
-_PATIENCE_SECONDS = 10
+_STREAM_SECONDS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,10 +49,7 @@ class SiteReply:
         return self.documents[-1] if self.ok and self.documents else None
 
     def get(self, *path: str) -> Any:
-        value = self.documents[-1] if self.documents else None
-        for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
-        return value
+        return dig(self.documents[-1], ".".join(path)) if self.documents else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +58,8 @@ class User:
     id: str | None
     """The user id that the operator gave."""
     key: str | None
+    token: str | None
+    """What the file's own login gave."""
     login: tuple[str, str] | None
     """A name and a password, if the credentials can be read as those."""
     headers: dict[str, str]
@@ -70,31 +76,33 @@ class Site:
         self.chosen = config.app.choose
         self.settings = settings
         """The `[app]` table as the operator wrote it."""
-        self.redactor = Redactor()
+        self.has_login = bool(config.app.login)
+        """Whether the operator wrote a login, which every user has then been through."""
         self.users: list[User] = []
         self.page = ""
         """The last part of the address, once that has proved to be a page inside the app."""
-        self._config = config
+        # It has no flow for a message yet, so it would not pass as a whole [app].
+        self._app = App.model_construct(**dict(config.app))
         self._identities = [identity for identity in config.identities if identity.may_call(config.app.name)]
-        self._meter = Meter(config.budget)
+        self._session = unrecorded_session(self._app, self._identities, config.budget)
+        self.redactor = self._session.redactor
         self._replies: dict[URL, SiteReply] = {}
         self._statuses: set[int] = set()
-        self._exits = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         if len(self._identities) < 2:
             raise InputError("An app is audited as two users or more.", "Add an [[identity]] for each.")
-        async with AsyncExitStack() as exits:
-            self.users = [self._user(identity, exits) for identity in self._identities]
-            self._exits = exits.pop_all()
+        if self.has_login:
+            # The headers may use values that only the framework's flows give.
+            self._app.model_copy(update={"headers": {}}).check_placeholders(self._identities)
         return self
 
     async def __aexit__(self, *_error: object) -> None:
-        await self._exits.aclose()
+        await self._session.cleanup.aclose()
 
     @property
     def requests(self) -> int:
-        return self._meter.spent.requests
+        return self._session.meter.spent.requests
 
     @property
     def refused(self) -> bool:
@@ -104,13 +112,14 @@ class Site:
     def given(self) -> set[str]:
         """The names of the values that the operator supplied for every user."""
         own = [identity.value_names for identity in self._identities]
-        return set(self._config.app.values) | set.intersection(*own)
+        return set(self._app.values) | set.intersection(*own)
 
-    async def arrive(self) -> None:
-        """Load the address once. A server that cannot be reached raises TargetError."""
+    async def connect(self) -> None:
+        """Log each user in, and load the address once. A failure raises TargetError."""
+        self.users = [await self._user(identity) for identity in self._identities]
         self._replies[self.url] = await self._send("GET", self.url, {}, None, self.users[0])
 
-    async def leave_page(self) -> bool:
+    async def move_to_app(self) -> bool:
         """Move from a page of the app, or one that redirects, to where the app may be. Say whether there is a place."""
         reply = await self.get("")
         location = reply.headers.get("location")
@@ -130,8 +139,9 @@ class Site:
         return self._replies[url]
 
     async def is_public(self, path: str) -> bool:
-        """Say whether the app answers there without any credentials."""
-        return (await self.request("GET", self._at(path), user=replace(self.users[0], headers={}))).ok
+        """Say whether the app answers there without any user's headers, cookies or certificate."""
+        anonymous = replace(self.users[0], headers={}, transport=self._driver(None).client.transport)
+        return (await self.request("GET", self._at(path), user=anonymous)).ok
 
     async def post(self, path: str, body: Any, headers: Mapping[str, str] | None = None) -> SiteReply:
         self._replies = {self.url: await self.get("")}
@@ -169,7 +179,7 @@ class Site:
         request = Request(method, str(url), {**typed, **user.headers, **headers}, data)
 
         def leave_streams(response: Any, _chunk: bytes) -> None:
-            response.seconds_allowed = _PATIENCE_SECONDS if method == "GET" else None
+            response.seconds_allowed = _STREAM_SECONDS if method == "GET" else None
 
         response = await user.transport.send(request, leave_streams)
         self._statuses.add(response.status)
@@ -180,22 +190,29 @@ class Site:
     def _at(self, path: str) -> URL:
         return self.url.with_path(self.url.path.rstrip("/") + path) if path else self.url
 
-    def _user(self, identity: Identity, exits: AsyncExitStack) -> User:
-        credentials, app = identity.credentials(), self._config.app
-        for secret in credentials.secrets:
-            self.redactor.add(secret)
-        key, values = credentials.api_key, app.values | credentials.values
+    def _driver(self, identity: Identity | None) -> FlowDriver:
+        driver = FlowDriver(self._session, identity)
+        self._session.cleanup.push_async_callback(driver.close)
+        return driver
+
+    async def _user(self, identity: Identity) -> User:
+        driver = self._driver(identity)
+        if error := (await driver.run(LogIn())).error:
+            raise error
+        client, key = driver.client, driver.client.credentials.api_key
+        values = self._app.values | client.values | client.captured
         user_id = str(values["user"]) if "user" in values else None
-        bearer = {"authorization": f"Bearer {key}"} if key else {}
-        filled = fill(app.headers, values | {"identity": identity.name} | ({"api_key": key} if key else {}))
-        headers = {name.lower(): str(value) for name, value in (bearer | filled | credentials.headers).items()}
-        if identity.client_cert:
-            app = app.model_copy(update={"client_cert": identity.client_cert, "client_key": identity.client_key})
-        cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False, treat_as_secure_origin=self.url.origin())
-        transport = Transport(app, self._meter, self.redactor, cookies)
-        exits.push_async_callback(transport.close)
         login = _login(key if identity.api_key_env else None, user_id, values)
-        return User(identity.name, user_id, key, login, headers, transport)
+        headers = dict(client.request("read", AppRequest(url="/"), {}, values).headers)
+        return User(identity.name, user_id, key, client.captured.get("token"), login, headers, client.transport)
+
+
+def unrecorded_session(app: App, identities: Sequence[Identity], budget: Budget) -> Session:
+    """Return a session for requests that belong to no check."""
+    credentials = {identity.name: identity.credentials() for identity in identities}
+    redactor = Redactor(secret for held in credentials.values() for secret in held.secrets)
+    case, record = Case(app, tuple(identities), "", 0, 0), CaseRecord({"case": 0})
+    return Session(case, record, credentials, Meter(budget), redactor, random.Random(), lambda _: None, lambda _: None)
 
 
 def _login(key: str | None, user_id: str | None, values: Mapping[str, Any]) -> tuple[str, str] | None:

@@ -20,7 +20,7 @@ _MOST_PAGES = 12
 async def recognise(site: Site) -> Recognition | None:
     if (await site.get("/_stcore/host-config")).get("allowedOrigins") is None:
         return None
-    channel_class("streamlit")
+    channel_class("streamlit")  # This names the package to install, if it is missing.
     page = site.chosen[0] if site.chosen else site.page
     script, by_password = await _visit(site, page)
     if script.asks_for_login:
@@ -30,7 +30,9 @@ async def recognise(site: Site) -> Recognition | None:
         if chats := [name for name, other in others.items() if other.has_chat_input]:
             script = others[page := pick("page", chats, ())]
     if not script.typing(""):
-        problem = f"The app is on Streamlit, but its page has no plain place to type a message. {script.error}".strip()
+        problem = (
+            f"The app is on Streamlit, but its page has no obvious place to type a message. {script.error}".strip()
+        )
         raise InputError(site.redactor.foreign(problem, 300), 'Use the browser: set driver = "browser" under [app].')
     values = {"page": page, "query": site.url.raw_query_string}
     table = flows("streamlit", site.url, *["password"] * by_password, values=values)
