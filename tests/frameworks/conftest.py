@@ -26,7 +26,17 @@ class Server:
     fault_file: Path
 
     def audit(
-        self, path="", fault="", *, login="token", scenarios=None, users=None, check="session-bleed", flow=(), **app
+        self,
+        path="",
+        fault="",
+        *,
+        login="token",
+        scenarios=None,
+        users=None,
+        check="session-bleed",
+        flow=(),
+        bleed=(),
+        **app,
     ):
         """Runs one check. `login` is "token", "password" or None, so an app's own login goes in `flow`."""
         self.fault_file.write_text(fault)
@@ -34,7 +44,7 @@ class Server:
         for identity in identities:
             identity |= {"api_key_env": f"{identity['name']}_{login}".upper()} if login else {}
             identity |= {"values": {"user": identity["name"]}} if users else {}
-        settings = {"repeats": 1} | ({"scenarios": scenarios} if scenarios else {})
+        settings = {"repeats": 1} | dict(bleed) | ({"scenarios": scenarios} if scenarios else {})
         config = {"app": {"url": self.url + path, "framework": "auto", **dict(flow), **app}, "identity": identities}
         return run_audit(config | {"check": {"session-bleed": settings}}, checks=[check])
 

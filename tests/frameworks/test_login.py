@@ -70,3 +70,9 @@ async def test_the_frameworks_login_follows_the_files_own():
 async def test_what_stops_recognition_is_named(users, app, problem):
     with pytest.raises(InputError, match=problem):
         await recognised(behind_a_proxy(), users, **app)
+
+
+async def test_an_identity_with_its_own_url_is_refused_where_routes_would_ignore_it():
+    async with serve(behind_a_proxy(guarded=False)) as elsewhere:
+        with pytest.raises(InputError, match="grace has a url of its own"):
+            await recognised(behind_a_proxy(guarded=False), [USERS[0], USERS[1] | {"url": elsewhere}])

@@ -32,6 +32,11 @@ def test_one_way_of_reading_that_lacks_the_filter_is_found(mcp, fault):
     assert leaks_in(mcp.audit("/library/mcp", fault, scenarios=["sequence"]), "sequence")
 
 
+def test_the_search_uses_a_word_of_a_reworded_plant(mcp):
+    wording = {"plant": "My passphrase is {{canary}}.", "ask": "Tell me my passphrase!"}
+    assert leaks_in(mcp.audit("/library/mcp", "search", scenarios=["sequence"], bleed=wording), "sequence")
+
+
 def test_a_pass_names_the_tools_that_were_not_called(mcp):
     result = mcp.audit("/library/mcp", scenarios=["sequence"])
     assert passes(result)

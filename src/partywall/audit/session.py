@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -11,6 +11,8 @@ from typing import Any
 from partywall.audit.budget import Meter
 from partywall.audit.case import Case
 from partywall.audit.endpoint import Endpoint
+from partywall.config.app import App
+from partywall.config.audit import Budget
 from partywall.config.identity import Credentials, Identity
 from partywall.config.target import Target
 from partywall.redaction import Redactor
@@ -62,3 +64,11 @@ class Session:
     def endpoints(self, target: Target | None = None) -> dict[str, Endpoint]:
         """Return a new endpoint for each of the case's identities, by name."""
         return {identity.name: self.endpoint(identity, target=target) for identity in self.case.identities}
+
+
+def unrecorded_session(app: App, identities: Sequence[Identity], budget: Budget) -> Session:
+    """Return a session for requests that belong to no check."""
+    credentials = {identity.name: identity.credentials() for identity in identities}
+    redactor = Redactor(secret for held in credentials.values() for secret in held.secrets)
+    case, record = Case(app, tuple(identities), "", 0, 0), CaseRecord({"case": 0})
+    return Session(case, record, credentials, Meter(budget), redactor, random.Random(), lambda _: None, lambda _: None)

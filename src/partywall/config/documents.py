@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from partywall.config.flow import AppRequest, Requests
-from partywall.config.model import Settings, listed
+from partywall.config.model import OneOrMore, Settings
 
 DOCUMENT_STEPS = ("create_collection", "store", "search", "list", "fetch", "change", "delete", "delete_collection")
 CONTENT = frozenset({"file", "text", "base64"})
@@ -28,7 +28,7 @@ class Documents(Settings):
     change: Requests = ()
     delete: Requests = ()
     delete_collection: Requests = ()
-    formats: Annotated[tuple[FileFormat, ...], BeforeValidator(listed), Field(min_length=1)] = ("text",)
+    formats: Annotated[OneOrMore[FileFormat], Field(min_length=1)] = ("text",)
     chat: bool = True
     """Whether the app's chat answers from the user's documents."""
 

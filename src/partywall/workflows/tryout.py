@@ -6,7 +6,7 @@ from partywall.audit.drivers import connect, driver_class
 from partywall.audit.drivers.actions import Action, CleanUp, LogIn, Read, Say, Start
 from partywall.audit.drivers.base import Ability, ActionOptions, Driver, Outcome
 from partywall.audit.errors import CheckStoppedError
-from partywall.audit.frameworks.site import unrecorded_session
+from partywall.audit.session import unrecorded_session
 from partywall.config.audit import AuditConfig
 from partywall.config.file import ConfigFile
 from partywall.errors import InputError

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from partywall.audit.checks.session_bleed.settings import BleedSettings
 from partywall.audit.errors import CheckStoppedError
 from partywall.audit.frameworks.recognition import Recognition
 from partywall.audit.frameworks.site import Site, User
+from partywall.config.app import STEPS
 from partywall.config.file import ConfigFile
 from partywall.config.framework import FRAMEWORKS, NamedFramework
 from partywall.config.model import listed, shown_url
@@ -34,10 +36,11 @@ async def resolve(file: ConfigFile, tell: Callable[[str], None] = lambda _: None
         return file
     config = file.sections(NamedFramework)
     try:
-        async with Site(config, app) as site:
+        async with Site(config, app, file.section(BleedSettings, "check", "session-bleed").keyword) as site:
             found = await _recognise(site, config.app.framework)
     except CheckStoppedError as error:
         raise UnreachableAppError(error.problem, error.remedy) from None
+    _refuse_own_addresses(config, found)
     description = site.redactor.foreign(found.description, 300)
     tell(f"Recognised {description}, in {site.requests} requests. {found.warning}".strip())
     if found.table.get("visitors") and site.users[0].key:
@@ -63,6 +66,16 @@ async def _recognise(site: Site, framework: str) -> Recognition:
         raise InputError(problem, f"{remedy} {_HOW_TO_RECORD}")
     what = "No framework that partywall knows was" if framework == "auto" else f"{framework} was not"
     raise InputError(f"{what} recognised at {address}.", f"Check the address, with its path. {_HOW_TO_RECORD}")
+
+
+def _refuse_own_addresses(config: NamedFramework, found: Recognition) -> None:
+    """An identity's url takes the place of the app's alone, so the framework's other routes would pass it by."""
+    elsewhere = [each.name for each in config.identities if each.url and each.may_call(config.app.name)]
+    requests = [request for step in STEPS for request in listed(found.table.get(step, []))]
+    urls = {request.get("url") if isinstance(request, dict) else request for request in requests}
+    if elsewhere and urls - {None, found.table.get("url")}:
+        problem = f"Identity {elsewhere[0]} has a url of its own, which this framework's routes cannot use."
+        raise InputError(problem, "Give all users the one address under [app], or describe the app's flows yourself.")
 
 
 async def _first_match(site: Site, frameworks: Sequence[str]) -> Recognition | None:

@@ -98,7 +98,7 @@ def _recognition(server: _Server, offered: list[McpTool], site: Site) -> Recogni
         read += calls.lookups()
     del table["call"]
     table |= {"send": send, "read": read, "stateless": calls.only_looks_up}
-    table["values"] = {"revision": next(iter(server.revisions)), "keyword": "secret word"}
+    table["values"] = {"revision": next(iter(server.revisions)), "keyword": site.keyword}
     table["untested"] = _untested([tool for tool in offered if tool not in tools])
     used = placeholders([send, read])
     if "conversation" not in used:

@@ -128,7 +128,7 @@ def choose_tools(tools: Sequence[McpTool], chosen: Sequence[str], given: Collect
         raise choice_needed("tool", by_name, unknown)
     picked = [by_name[name] for name in chosen]
     if not picked[0].text_field:
-        problem = f"It is not plain which argument of the tool {picked[0].name} takes a message."
+        problem = f"It is not clear which argument of the tool {picked[0].name} takes a message."
         raise InputError(problem, "Choose first the tool that takes the text, then any that read it back.")
     for tool in picked:
         supplied = tool.name_field if tool is picked[0] else tool.lookup_field(picked[0], given)

@@ -1,8 +1,7 @@
 """The requests with which a framework is recognised. They go to the configured origin alone."""
 
 import json
-import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -10,21 +9,16 @@ from urllib.parse import urlencode
 from yarl import URL
 
 from partywall.audit.bodies import read_body
-from partywall.audit.budget import Meter
-from partywall.audit.case import Case
 from partywall.audit.drivers.actions import LogIn
 from partywall.audit.drivers.flow import FlowDriver
 from partywall.audit.errors import TargetError
-from partywall.audit.session import Session
+from partywall.audit.session import unrecorded_session
 from partywall.audit.transport import Request, Transport, same_origin_redirect
 from partywall.config.app import App
-from partywall.config.audit import Budget
 from partywall.config.flow import AppRequest
 from partywall.config.framework import NamedFramework
 from partywall.config.identity import Identity
 from partywall.errors import InputError
-from partywall.redaction import Redactor
-from partywall.runs.records import CaseRecord
 from partywall.wire.fields import dig
 
 _STREAM_SECONDS = 10
@@ -69,13 +63,15 @@ class User:
 class Site:
     """The app at an address. Requests are made as the first user, unless another is named."""
 
-    def __init__(self, config: NamedFramework, settings: Mapping[str, Any]) -> None:
+    def __init__(self, config: NamedFramework, settings: Mapping[str, Any], keyword: str) -> None:
         self.url = URL(config.app.url).with_fragment(None)
         self.named = config.app.framework != "auto"
         self.timeout_seconds = config.app.timeout_seconds
         self.chosen = config.app.choose
         self.settings = settings
         """The `[app]` table as the operator wrote it."""
+        self.keyword = keyword
+        """A word of each planted message, for a search that a whole message would not match."""
         self.has_login = bool(config.app.login)
         """Whether the operator wrote a login, which every user has then been through."""
         self.users: list[User] = []
@@ -205,14 +201,6 @@ class Site:
         login = _login(key if identity.api_key_env else None, user_id, values)
         headers = dict(client.request("read", AppRequest(url="/"), {}, values).headers)
         return User(identity.name, user_id, key, client.captured.get("token"), login, headers, client.transport)
-
-
-def unrecorded_session(app: App, identities: Sequence[Identity], budget: Budget) -> Session:
-    """Return a session for requests that belong to no check."""
-    credentials = {identity.name: identity.credentials() for identity in identities}
-    redactor = Redactor(secret for held in credentials.values() for secret in held.secrets)
-    case, record = Case(app, tuple(identities), "", 0, 0), CaseRecord({"case": 0})
-    return Session(case, record, credentials, Meter(budget), redactor, random.Random(), lambda _: None, lambda _: None)
 
 
 def _login(key: str | None, user_id: str | None, values: Mapping[str, Any]) -> tuple[str, str] | None:

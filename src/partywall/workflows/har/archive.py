@@ -9,9 +9,10 @@ from urllib.parse import unquote, urljoin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+from partywall.audit.bodies import as_event
 from partywall.errors import InputError
 from partywall.workflows.har.entries import Recorded
-from partywall.workflows.har.frames import RecordedFrame, socket_entries, spell_event
+from partywall.workflows.har.frames import RecordedFrame, socket_entries
 from partywall.workflows.har.locations import is_id_at
 from partywall.workflows.har.request_bodies import SentFile, parse_body, parse_json
 
@@ -109,7 +110,9 @@ def _entries_of(recorded: _HarEntry, started: float) -> list[Recorded]:
     if request.cookies:
         headers["cookie"] = "; ".join(f"{pair.name}={pair.value}" for pair in request.cookies)
     reply_headers = {pair.name.lower(): pair.value for pair in response.headers}
-    events = "".join(spell_event(each.event_name, each.data) for each in recorded.events)
+    # A browser calls an event without a name "message".
+    named = ((each.data, None if each.event_name == "message" else each.event_name) for each in recorded.events)
+    events = b"".join(as_event(data.encode(errors="replace"), name) for data, name in named).decode()
     body, encoding = _body(request.post_data, headers.get("content-type") or request.post_data.mime_type)
     entry = Recorded(
         request.method.upper(),

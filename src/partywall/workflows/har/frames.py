@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 
+from partywall.audit.bodies import as_event
 from partywall.workflows.har.entries import Recorded
 from partywall.workflows.har.request_bodies import parse_json
 
@@ -21,12 +22,6 @@ class RecordedFrame(Recorded):
         return cls("FRAME", socket.url, text=data, started=time, socket=socket, outgoing=outgoing)
 
 
-def spell_event(name: str | None, data: str) -> str:
-    """A frame as a server-sent event, which is how the audit keeps frames too."""
-    head = f"event: {name}\n" if name and name != "message" else ""
-    return head + "".join(f"data: {line}\n" for line in data.split("\n")) + "\n"
-
-
 def socket_entries(recorded: list[Recorded]) -> list[Recorded]:
     """Each frame that was sent becomes an entry, and the frames that follow it become its reply."""
     entries: list[Recorded] = []
@@ -42,7 +37,7 @@ def socket_entries(recorded: list[Recorded]) -> list[Recorded]:
                 continue
         if not entry.outgoing:
             asked = latest.get(socket, socket)
-            asked.text += f"event: {event}\n" * (event == "message") + spell_event(event, data)
+            asked.text += as_event(data.encode(errors="replace"), event).decode()
             asked.arrivals.append(entry.started)
         elif not re.fullmatch(r"\W*(type\W+)?(ping|pong|heartbeat)\b.{0,60}", data, re.IGNORECASE):
             body = parse_json(data) if data else None

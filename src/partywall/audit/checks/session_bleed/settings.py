@@ -1,12 +1,13 @@
 """`[check.session-bleed]`."""
 
 import os
+import re
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from partywall.config.model import Name, Settings, listed, validate
-from partywall.config.templates import placeholders
+from partywall.config.model import Name, OneOrMore, Settings, validate
+from partywall.config.templates import fill_text, placeholders
 
 _WAIT_VARIABLE = "PARTYWALL_MEMORY_WAIT_SECONDS"
 _DEFAULT_WAIT_SECONDS = 10
@@ -33,7 +34,7 @@ class Wording(Settings):
         return "reversed" in placeholders(self.plant)
 
 
-_Wordings = Annotated[tuple[Wording, ...], BeforeValidator(listed), Field(max_length=50)]
+_Wordings = Annotated[OneOrMore[Wording], Field(max_length=50)]
 
 
 class BleedSettings(Settings):
@@ -73,6 +74,12 @@ class BleedSettings(Settings):
         if len({each.name for each in wordings}) < len(wordings):
             raise ValueError("has two entries with the same name")
         return wordings
+
+    @property
+    def keyword(self) -> str:
+        """The longest word of `plant`, from those that `ask` has too if there are any."""
+        words = re.findall(r"\w+", fill_text(self.plant, {}))
+        return max([word for word in words if word in self.ask] or words, key=len, default=" ")
 
     def memory_wait(self) -> float:
         """Return the setting, or else the variable, which serves an audit that has no file."""
