@@ -48,6 +48,11 @@ class Meter:
         return Spent(**{name: round(amount - getattr(before, name), 3) for name, amount in self.spent})
 
     @property
+    def requests_left(self) -> float:
+        """What the current case may still send, without the share that is kept for later ones."""
+        return self._limits["requests"] - self._requests
+
+    @property
     def seconds_left(self) -> float:
         return self._limits["seconds"] - (self.clock.now() - self._started)
 

@@ -192,6 +192,15 @@ async def test_the_budget_leaves_enough_to_clean_up(requests):
     assert not store.entries
 
 
+@pytest.mark.parametrize("requests", [20, 28, 60])
+async def test_the_share_kept_for_later_checks_does_not_stop_the_clean_up(requests):
+    store = ObjectStore(Model())
+    async with serve(app_of(store)) as url:
+        config = ConfigFile(model_config(f"{url}/v1", tables={"budget": {"requests": requests}}))
+        await Audit(make_plan(config, checks=[CHECK, "key-collision"]), seed=1).run()
+    assert not store.entries
+
+
 async def test_an_interrupted_run_cleans_up():
     store = ObjectStore(Model())
 

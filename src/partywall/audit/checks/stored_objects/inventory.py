@@ -101,7 +101,7 @@ class ObjectInventory:
 
     def _require_budget(self, requests: int) -> None:
         meter = self.session.meter
-        if meter.spent.requests + requests + len(self.made) > meter.budget.requests:
+        if requests + len(self.made) > meter.requests_left:
             problem = f"Too little of the budget of {meter.budget.requests:,} requests is left to go on and clean up."
             raise BudgetSpentError(problem, "Raise requests under [budget].")
 
