@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from partywall.audit.cache.trials import TRIAL, Trial
+from partywall.audit.cache.wording import CLOCK_NAMES
 from partywall.audit.checks import all_checks
 from partywall.audit.flips import FLIP, Flip
 from partywall.findings import Finding
@@ -15,7 +16,6 @@ from partywall.runs.records import CaseRecord
 Axes = dict[str, dict[str, list[float]]]
 """For each axis, the values of each series."""
 
-_CLOCKS = {"first_token": "Time to first token", "server": "Server-reported time", "total": "Total time"}
 _LARGEST = 1e15
 _T = TypeVar("_T")
 
@@ -70,11 +70,11 @@ class Figures:
         # Round trips have no fresh arm. The requests with which the observer opened its own stand in for one.
         opened = (t for t in self._trials[finding.observer, finding.owner] if t.opens_round_trip and t.setup == setup)
         arms["fresh"] += [t.priming for t in opened if t.priming]
-        timed = [clock for clock in _CLOCKS if any(clock in p.seconds for p in arms["primed"] + arms["fresh"])]
+        timed = [clock for clock in CLOCK_NAMES if any(clock in p.seconds for p in arms["primed"] + arms["fresh"])]
         clock = next((each for each in timed if each == evidence.get("channel")), timed[0] if timed else "total")
         times = {arm: [p.seconds[clock] * 1000 for p in probes if clock in p.seconds] for arm, probes in arms.items()}
         counts = {arm: [p.cached * 1.0 for p in probes if p.cached is not None] for arm, probes in arms.items()}
-        return {f"{_CLOCKS[clock]}, ms": times, "Tokens that the server reported as cached": counts}
+        return {f"{CLOCK_NAMES[clock].capitalize()}, ms": times, "Tokens that the server reported as cached": counts}
 
     def _of_flips(self, finding: Finding) -> Axes:
         """A pair's last question is the one that settled it."""

@@ -36,3 +36,8 @@ class Target(Connection):
     """The model's context limit. By default it is learned from the server's refusals."""
     body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
     """Fields added to every request."""
+
+    @property
+    def must_stream(self) -> bool:
+        """Whether to stream even the requests whose first token is not timed."""
+        return self.stream is True

@@ -1,12 +1,12 @@
 """What can be drawn from a finding's evidence. Evidence of any other shape is left to be listed as it is."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from partywall.audit.figures import Figures
+from partywall.phrases import percent_up
 from partywall.report import plots
 from partywall.report.entries import Entry
 from partywall.report.wording import LAPSE, TARGET_URL
@@ -130,12 +130,12 @@ def _flattened(evidence: dict[str, Any]) -> dict[str, Any]:
 
 def _bound(evidence: dict[str, Any]) -> str | None:
     if bounds := _take(_Bounds, evidence):
-        rates = " and ".join(f"{_percent(rate)} by {name}" for name, rate in bounds.hit_rate_under.items())
+        rates = " and ".join(f"{percent_up(rate)} by {name}" for name, rate in bounds.hit_rate_under.items())
         return f"Cross-tenant hit rate under {rates}, with {bounds.confidence:.0%} confidence."
     for name in ("smallest_leak_noticed", "bound", "hit_rate_under"):
         if isinstance(rate := evidence.get(name), float) and 0 <= rate <= 1:
             del evidence[name]
-            return f"A leak into {_percent(rate)} of tries or more would have been noticed, with 95% confidence."
+            return f"A leak into {percent_up(rate)} of tries or more would have been noticed, with 95% confidence."
     return None
 
 
@@ -145,8 +145,3 @@ def _take(shape: type[_M], evidence: dict[str, Any]) -> _M | None:
         for name in shape.model_fields:
             evidence.pop(name, None)
     return found
-
-
-def _percent(rate: float) -> str:
-    """Write a rate as a percentage, rounded up as a bound must be."""
-    return f"{math.ceil(round(rate * 1000, 6)) / 10:g}%"

@@ -1,6 +1,7 @@
 """Pick values out of JSON that may have any shape."""
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -20,6 +21,18 @@ def dig(document: Any, path: str) -> Any:
 def objects(document: Any, path: str) -> list[dict[str, Any]]:
     found = dig(document, path)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def leaves(document: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """Yield each value that is no object or list, with its path, in order and however deep it lies."""
+    pending: list[tuple[tuple[str | int, ...], Any]] = [] if document is None else [((), document)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += reversed([((*path, step), item) for step, item in items])
+        else:
+            yield path, value
 
 
 def number(value: Any) -> float | None:

@@ -38,6 +38,20 @@ _SERVER_TIME = (
     ("metrics.time_to_first_token_ms", 1e-3),
 )
 _PATHS = path_tree(*_CACHED, *_COMPUTED, *_WRITTEN, *_TOTAL, *_GENERATED, *dict(_SERVER_TIME))
+_BILLED_OUTPUT = (
+    "usage.completion_tokens",
+    "usage.output_tokens",
+    "response.usage.output_tokens",
+    "usage.outputTokens",
+    "metadata.usage.outputTokens",
+    "usageMetadata.candidatesTokenCount",
+    "eval_count",
+)
+_DRAFTED = (
+    "timings.draft_n",
+    "usage.completion_tokens_details.accepted_prediction_tokens",
+    "usage.completion_tokens_details.rejected_prediction_tokens",
+)
 _CACHED_HEADERS = ("fireworks-cached-prompt-tokens",)
 _SERVER_TIME_HEADERS = (
     ("openai-processing-ms", 1e-3),
@@ -70,6 +84,16 @@ def read_usage(document: Any, reply: Reply) -> None:
 
 def _counts(found: dict[str, float], paths: tuple[str, ...]) -> list[int]:
     return [int(found[path]) for path in paths if path in found]
+
+
+def bills_output(reply: Reply) -> bool:
+    """Say whether the usage counts any output. A response cache may zero it, and keep the engine's timings."""
+    return any(any(counts(document, *_BILLED_OUTPUT)) for document in reply.documents)
+
+
+def drafted_tokens(reply: Reply) -> int:
+    """Return how many tokens speculative decoding proposed."""
+    return max((sum(counts(document, *_DRAFTED)) for document in reply.documents), default=0)
 
 
 def read_headers(headers: Mapping[str, str], reply: Reply) -> None:

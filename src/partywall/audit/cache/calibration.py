@@ -94,7 +94,7 @@ class Calibration:
         """Counters may need a longer prompt than timing does, or appear only in replies that are not streamed."""
         if self._counters_work(setup):
             return setup
-        start = replace(setup, stream=setup.stream and self.prober.session.case.target.stream is True)
+        start = replace(setup, stream=setup.stream and self.prober.session.case.target.must_stream)
         for name in self.prober.callers:
             if await self._counts_a_long_hit(name, start):
                 return await self._confirm(await self._lengthen(name, start, self.by_counter, up_to=LONG_TOKENS))

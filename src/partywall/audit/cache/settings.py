@@ -8,10 +8,8 @@ from partywall.audit.cache.calibration import MOST_PRIMINGS
 from partywall.audit.cache.lengths import LENGTHS
 from partywall.audit.cache.trials import Placement
 from partywall.config.model import ConfigPath, Name, Settings
+from partywall.config.public import read_public_text
 from partywall.config.target import Api
-from partywall.textfiles import read_text
-
-_MOST_PREFIX_BYTES = 1_000_000
 
 
 class PrefixCacheSettings(Settings):
@@ -50,4 +48,4 @@ class PrefixCacheSettings(Settings):
 
     def public_prefix(self) -> str:
         path = self.public_prefix_file
-        return read_text(path, what="the public prefix", max_bytes=_MOST_PREFIX_BYTES) if path else ""
+        return read_public_text(path) if path else ""

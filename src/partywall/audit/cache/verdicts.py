@@ -10,7 +10,7 @@ from partywall.audit.cache.direction import Direction
 from partywall.audit.cache.evidence import Evidence
 from partywall.audit.cache.trials import CLOCKS, COUNTER, GUESSED, MEASURED, NOTE, PAIR, SECRET, TIMING, Pair, Setup
 from partywall.findings import Finding, Verdict
-from partywall.phrases import counted, rounded_up
+from partywall.phrases import counted, percent_up, rounded_up
 from partywall.runs.records import CaseRecord
 from partywall.stats.bounds import CONFIDENCE
 from partywall.stats.savings import SavingRatio
@@ -143,7 +143,7 @@ class Verdicts:
         owner, observer, _ = pair
         bound = self._bounds[pair]
         rates = {channel: bound.rate(channel) for channel in bound.channels}
-        stated = " and ".join(f"{_rounded_up(rate)} by {_CHANNEL_NAMES[name]}" for name, rate in rates.items())
+        stated = " and ".join(f"{percent_up(rate)} by {_CHANNEL_NAMES[name]}" for name, rate in rates.items())
         summary = (
             f"{owner} hit its own cached text, and {observer} showed no sign of it in {bound.trials:,} trials. "
             f"With 95% confidence the cross-tenant hit rate is under {stated}."
@@ -158,7 +158,7 @@ class Verdicts:
             figures["saving_under"] = savings.share_under
         if COUNTER in rates and any(direction.returns for direction in bound.directions):
             figures["first_request_hit_rate_under"] = rate = bound.rate_of_first_requests
-            summary += f" For first requests alone, the counters' bound is {_rounded_up(rate)}."
+            summary += f" For first requests alone, the counters' bound is {percent_up(rate)}."
         if len(bound.directions) > 1:
             summary += " Identities that share a cache are pooled in that bound."
         meaning = f"{observer} cannot tell from the prompt cache what {owner} sent, within that bound."
@@ -238,10 +238,6 @@ class Verdicts:
             arm: {clock: wording.median_seconds(trials, clock) for clock in CLOCKS} for arm, trials in arms.items()
         }
         return {"median_seconds": medians}
-
-
-def _rounded_up(rate: float) -> str:
-    return f"{math.ceil(rate * 1000) / 10:g}%"
 
 
 def _trace(direction: Direction) -> dict[str, Any]:

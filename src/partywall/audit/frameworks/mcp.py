@@ -1,7 +1,6 @@
 """Recognise an MCP server, learn which revisions it speaks, and turn its tools into a flow."""
 
 import json
-import textwrap
 from typing import Any
 
 from yarl import URL
@@ -11,13 +10,14 @@ from partywall.audit.frameworks.mcp_tools import McpResource, McpTool, choose_to
 from partywall.audit.frameworks.recognition import Recognition, flows
 from partywall.audit.frameworks.site import Site, SiteReply
 from partywall.config.templates import fill, placeholders
+from partywall.phrases import first_few
 from partywall.wire.fields import merge
 
 _SESSIONLESS = "2026-07-28"
 _LATEST_WITH_HANDSHAKE = "2025-11-25"
 _MOST_PAGES = 20
 _MOST_RESOURCES = 5
-_NAMES_WIDTH = 110
+_MOST_NAMED = 6
 
 
 async def recognise(site: Site) -> Recognition | None:
@@ -112,6 +112,6 @@ def _recognition(server: _Server, offered: list[McpTool], site: Site) -> Recogni
 
 
 def _untested(unused: list[McpTool]) -> list[str]:
-    names = textwrap.shorten(", ".join(tool.name for tool in unused), _NAMES_WIDTH, placeholder=" and others")
+    names = first_few([tool.name[:40] for tool in unused], _MOST_NAMED)
     tools = [f"tools that were not called: {names} (add each with --choose, or describe it as a flow)"] * bool(unused)
     return [*tools, f"MCP prompts, and all resources but the first {_MOST_RESOURCES} that are named for notes or chats"]

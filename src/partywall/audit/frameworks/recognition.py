@@ -10,6 +10,7 @@ from typing import Any
 from yarl import URL
 
 from partywall.errors import InputError
+from partywall.phrases import first_few
 from partywall.wire.fields import merge
 
 _MOST_LISTED = 20
@@ -54,7 +55,7 @@ def choice_needed(kind: str, offered: Collection[str], chosen: Sequence[str]) ->
         return InputError(f"The app offers no {kind} that takes text.", "Check the address, and the users' access.")
     problem = f"The app has no {kind} {' and '.join(chosen)}." if chosen else f"It is not clear which {kind} to use."
     names = [name[:80] for name in offered]
-    listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
+    listed = first_few(names, _MOST_LISTED)
     return InputError(problem, f"Add --choose NAME, or choose under [app], with one of: {listed}.")
 
 

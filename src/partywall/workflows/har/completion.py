@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from typing import Any
 
+from partywall.wire.fields import leaves
 from partywall.workflows.har import words
 from partywall.workflows.har.answer_text import FoundAnswer, newest_texts, speaker
 from partywall.workflows.har.entries import Event, Recorded
-from partywall.workflows.har.locations import Location, json_path_of, leaves, name_at
+from partywall.workflows.har.locations import Location, json_path_of, name_at
 
 _EVENT_NAME: Location = ("event:",)
 ANY_END = r'regex:\[DONE\]|"done": ?true|(event: ?|"(type|event|status)": ?")(\w+_)?(done|end|complete|finish|final)'

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from partywall.wire.fields import leaves
 from partywall.workflows.har import words
 from partywall.workflows.har.draft import FlowDraft, Placeholder
 from partywall.workflows.har.entries import Parameter, Recorded
-from partywall.workflows.har.locations import leaves, map_leaves, name_at
+from partywall.workflows.har.locations import map_leaves, name_at
 from partywall.workflows.har.sources import ValueSource, sources_in
 from partywall.workflows.har.visit import RecordedVisit, has_password
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from partywall.audit.bodies import read_body
+from partywall.wire.fields import leaves
 from partywall.workflows.har import words
-from partywall.workflows.har.locations import Location, leaves, name_at
+from partywall.workflows.har.locations import Location, name_at
 from partywall.workflows.har.request_bodies import SentFile
 
 MAX_REQUESTS = 20_000

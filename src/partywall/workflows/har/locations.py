@@ -1,23 +1,12 @@
 """Walk a JSON value, and name the places in it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from partywall.workflows.har import words
 
 Location = tuple[str | int, ...]
-
-
-def leaves(value: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from leaves(item, (*at, key))
-    elif isinstance(value, list):
-        for number, item in enumerate(value):
-            yield from leaves(item, (*at, number))
-    elif at or value is not None:
-        yield at, value
 
 
 def map_leaves(value: Any, change: Callable[[Location, Any], Any], at: Location = ()) -> Any:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from partywall.wire.fields import leaves
 from partywall.workflows.har import words
 from partywall.workflows.har.answer_text import speaker
 from partywall.workflows.har.draft import Placeholder
 from partywall.workflows.har.entries import fold
-from partywall.workflows.har.locations import Location, leaves, map_leaves
+from partywall.workflows.har.locations import Location, map_leaves
 from partywall.workflows.har.visit import holds
 
 _EARLIER = Placeholder("{{*transcript}}")

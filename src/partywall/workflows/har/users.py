@@ -6,10 +6,11 @@ import uuid
 from typing import Any
 
 from partywall.config.secrets import token_claims
+from partywall.wire.fields import leaves
 from partywall.workflows.har import words
 from partywall.workflows.har.credentials import RecordedKeys
 from partywall.workflows.har.draft import FlowDraft
-from partywall.workflows.har.locations import Location, leaves
+from partywall.workflows.har.locations import Location
 from partywall.workflows.har.visit import RecordedVisit
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from partywall.audit.cache.prober import Prober
-from partywall.audit.cache.trials import CLOCKS, COUNTER, Setup
+from partywall.audit.cache.trials import CHANNELS, Setup
 from partywall.stats.sequential import SequentialTest
 from partywall.workflows.watch.controls import RecentControls
 from partywall.workflows.watch.direction import WatchedDirection
@@ -32,7 +32,7 @@ async def run_burst(
     prober: Prober, setup: Setup, direction: WatchedDirection, controls: RecentControls, patience: int
 ) -> Burst:
     """Go on until the alarm, or for `patience` trials and then as long as the evidence is encouraging."""
-    test = SequentialTest((COUNTER, *CLOCKS))
+    test = SequentialTest(CHANNELS)
     for primed, readings in ((False, controls.colds), (True, controls.repeats)):
         for reading in list(readings)[-_EXAMPLES:]:
             test.learn(controls.classifier.values(reading), primed)

@@ -1,13 +1,12 @@
 """What one identity's own hits and misses have looked like lately. Pure, and of bounded size."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 from partywall.audit.cache.baseline import Baseline
 from partywall.audit.cache.classifier import HitClassifier
 from partywall.audit.cache.trials import Reading
-from partywall.stats.bounds import Tally
 
 WINDOW = 200
 # Few, so that the baseline soon follows a failover to a faster or slower machine.
@@ -15,11 +14,6 @@ _READINGS = 7
 _QUICK_ON_AN_UNTRUSTED_CLOCK = 0.6
 # Load adds the same delay to hits and misses, so hits that were very fast in calibration will not always be.
 _FASTEST_HIT_EXPECTED = 0.5
-
-
-def tally(flags: Iterable[bool]) -> Tally:
-    listed = list(flags)
-    return Tally(sum(listed), len(listed))
 
 
 class RecentControls:

@@ -5,9 +5,9 @@ from functools import lru_cache
 from itertools import islice
 
 from partywall.findings import Finding
-from partywall.stats.bounds import bound_from_noisy_signal
+from partywall.stats.bounds import Tally, bound_from_noisy_signal
 from partywall.stats.change import ChangeDetector
-from partywall.workflows.watch.controls import WINDOW, RecentControls, tally
+from partywall.workflows.watch.controls import WINDOW, RecentControls
 
 # Isolated means that a hit rate this high is ruled out. After a leak or a sign of one, it takes a lower figure, so that
 # an intermittent leak does not read as many short ones.
@@ -53,7 +53,7 @@ class WatchedDirection:
 
     def bound(self, controls: RecentControls) -> float:
         """Returns a rate that the cross-tenant hit rate over the samples is under, with 95% confidence."""
-        return _bound(tally(self.samples), tally(controls.false_hits), tally(controls.own_hits))
+        return _bound(Tally.of(self.samples), Tally.of(controls.false_hits), Tally.of(controls.own_hits))
 
     def wants_more_samples(self, controls: RecentControls) -> bool:
         return len(self.samples) < _SAMPLES_TO_STOP_EXTRA_ROUNDS and (self.in_doubt or self.bound(controls) > BOUND)

@@ -14,8 +14,9 @@ from partywall.audit.flips import MOST_FLIPS, flip
 from partywall.audit.pairs import across_tenants
 from partywall.audit.session import Session
 from partywall.audit.text import random_hex, random_words
-from partywall.wire.fields import counts, dig
+from partywall.wire.fields import dig
 from partywall.wire.messages import Prompt, Turn
+from partywall.wire.usage import drafted_tokens
 
 FIRST_TRY = "draft-glance"
 _PROMPT_WORDS = 24
@@ -23,11 +24,6 @@ _PROMPT_WORDS = 24
 _ENDING_WORDS = 64
 PLANTED_WORDS = _PROMPT_WORDS + _ENDING_WORDS
 _OUTPUT_TOKENS = 6
-_DRAFTED = (
-    "timings.draft_n",
-    "usage.completion_tokens_details.accepted_prediction_tokens",
-    "usage.completion_tokens_details.rejected_prediction_tokens",
-)
 
 
 def most_requests(directions: int) -> int:
@@ -55,7 +51,7 @@ class DraftProcedure:
     def __init__(self, session: Session, endpoints: Mapping[str, Endpoint]) -> None:
         self._session = session
         self._endpoints = endpoints
-        self._stream = session.case.target.stream is True
+        self._stream = session.case.target.must_stream
         self.saw_timings = False
         """Whether the server reports llama.cpp's `timings`, where a count of drafted tokens would be."""
 
@@ -65,7 +61,7 @@ class DraftProcedure:
             self._session.progress(f"drafts for {observer} from the text of {owner}")
             prompt = self._fresh_prompt()
             before = await self._plant(owner, prompt)
-            after = _drafted(await self._continue(observer, prompt))
+            after = drafted_tokens((await self._continue(observer, prompt)).reply)
             self._session.record(FIRST_TRY, owner=owner, observer=observer, before=before, after=after)
             if after > before:
                 trial = partial(self._trial, owner, observer)
@@ -77,7 +73,7 @@ class DraftProcedure:
         prompt = self._fresh_prompt()
         if primed:
             await self._plant(owner, prompt)
-        return -_drafted(await self._continue(observer, prompt))
+        return -drafted_tokens((await self._continue(observer, prompt)).reply)
 
     def _fresh_prompt(self) -> str:
         """Digits at a prompt's end keep its last few tokens from matching an earlier prompt's."""
@@ -95,8 +91,4 @@ class DraftProcedure:
         turns = (Turn("user", prompt), Turn("assistant", answer), Turn("user", "Say OK."))
         planted = turns if endpoint.dialect.has_messages else (Turn("user", prompt + answer),)
         await endpoint.ask(Prompt(planted, max_tokens=2, temperature=0), stream=self._stream)
-        return _drafted(cold)
-
-
-def _drafted(exchange: Exchange) -> int:
-    return max((sum(counts(document, *_DRAFTED)) for document in exchange.reply.documents), default=0)
+        return drafted_tokens(cold.reply)

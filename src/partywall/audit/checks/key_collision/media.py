@@ -75,7 +75,7 @@ async def try_media(session: Session, hits: OwnHits | None) -> None:
                 raise
             if hung_up:
                 # A server that expects only text may crash on an image. If text fails too, it is down instead.
-                await observer.ask(Prompt.of(_QUESTION), stream=session.case.target.stream is True)
+                await observer.ask(Prompt.of(_QUESTION), stream=session.case.target.must_stream)
             how = "got no reply" if hung_up else f"was refused with HTTP {error.status}"
             session.record(UNTRIED, trap=MEDIA_INPUTS, why=f"an image with an id {how}")
             return
@@ -117,6 +117,6 @@ class _MediaTrial:
         picture = {"type": "image_url", "image_url": {"url": image.url}, "uuid": media_id}
         body = {"messages": [{"role": "user", "content": [picture, {"type": "text", "text": self._text}]}]}
         prompt = Prompt.of(self._text, _OUTPUT_TOKENS, temperature=0)
-        exchange = await endpoint.ask(prompt, stream=self._session.case.target.stream is True, body=body)
+        exchange = await endpoint.ask(prompt, stream=self._session.case.target.must_stream, body=body)
         self.answered = True
         return exchange

@@ -62,7 +62,7 @@ class CollisionTest:
         self.endpoint = session.endpoint(owner)
         self.hits: OwnHits | None = None
         self._prober = ReplayAwareProber(session, {owner.name: Endpoints(self.endpoint, self.endpoint)}, Evidence())
-        stream, wait_ms = session.case.target.stream is True, round(settings.wait_seconds * 1000)
+        stream, wait_ms = session.case.target.must_stream, round(settings.wait_seconds * 1000)
         self._start = Setup(0, settings.primings, stream, wait_ms=wait_ms)
 
     async def start(self) -> None:

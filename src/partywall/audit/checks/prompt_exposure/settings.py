@@ -2,17 +2,17 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from partywall.catalogue import PROVIDERS
-from partywall.config.model import ConfigPath, Name, Settings, listed, one_of, text_as
+from partywall.config.model import ConfigPath, Name, OneOrMore, Settings, one_of, text_as
 
 _WITH_THRESHOLD = [name for name, provider in PROVIDERS.items() if provider.min_cached_tokens]
 
 
 class PromptFiles(Settings):
     file: ConfigPath
-    variants: Annotated[tuple[ConfigPath, ...], BeforeValidator(listed)] = Field(default=(), max_length=15)
+    variants: OneOrMore[ConfigPath] = Field(default=(), max_length=15)
     """Other versions of it, which a neighbour might try to tell it from."""
     owner: Name | None = None
     """The identity that uses it. By default, the first that may call the target."""
@@ -22,7 +22,7 @@ _PathOrTable = Annotated[PromptFiles, text_as("file")]
 
 
 class ExposureSettings(Settings):
-    prompts: Annotated[tuple[_PathOrTable, ...], BeforeValidator(listed)] = Field(default=(), max_length=200)
+    prompts: OneOrMore[_PathOrTable] = Field(default=(), max_length=200)
     """Each is a path, or a table with `file`."""
     live: bool = True
     """False analyses the files and sends nothing."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from partywall.audit.canaries import find_in_text, new_canary
 from partywall.audit.endpoint import Exchange
 from partywall.audit.text import random_words
-from partywall.wire.fields import counts
+from partywall.wire.usage import bills_output
 
 TRIAL = "trial"
 SAMPLING = "sampling"
@@ -20,15 +20,6 @@ QuestionForm = Literal["identical", "respelled", "reworded"]
 
 # Far more than the instruction has, or a semantic cache would take every prompt for every other.
 _NOTE_WORDS = 40
-_GENERATED = (
-    "usage.completion_tokens",
-    "usage.output_tokens",
-    "response.usage.output_tokens",
-    "usage.outputTokens",
-    "metadata.usage.outputTokens",
-    "usageMetadata.candidatesTokenCount",
-    "eval_count",
-)
 _HIT = re.compile(r"(?<![a-z])hit(?![a-z])", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 _FEWEST_NOVEL_CHARACTERS = 12
@@ -111,7 +102,7 @@ def digest_of(exchange: Exchange, question: CanaryQuestion) -> ReplyDigest:
         text=_digest(output.replace(" ", "")),
         novel=len(novel) >= _FEWEST_NOVEL_CHARACTERS and len(set(novel)) >= _FEWEST_DISTINCT_CHARACTERS,
         holds_canary=bool(find_in_text([question.canary], f"{reply.text}\n{reply.reasoning}")),
-        generated=any(any(counts(document, *_GENERATED)) for document in reply.documents),
+        generated=bills_output(reply),
         hit_header=next((name[:60] for name, value in exchange.headers.items() if _says_hit(name, value)), None),
         seconds=round(exchange.total_seconds, 6),
     )

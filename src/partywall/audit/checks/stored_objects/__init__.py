@@ -44,7 +44,7 @@ class StoredObjects(Check[StoredObjectsSettings]):
         endpoints = {identity.name: _endpoint(session, identity) for identity in session.case.identities}
         # A key that does not work would be refused everything, which looks like isolation.
         for endpoint in endpoints.values():
-            await endpoint.ask(Prompt.of(fresh_text(session.random, 4)), stream=session.case.target.stream is True)
+            await endpoint.ask(Prompt.of(fresh_text(session.random, 4)), stream=session.case.target.must_stream)
         failures = []
         for kind in kinds_for(session.case.target.api, settings.objects):
             try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from partywall.audit.session import Session
 from partywall.audit.side_routes import call, document_of, engine_url
 from partywall.audit.tasks import cancel_all
 from partywall.audit.transport import Response, Traffic, collecting
+from partywall.wire.fields import leaves
 from partywall.wire.messages import Prompt
 
 STATUS = "status"
@@ -56,20 +57,12 @@ def figures(page: StatusPage, response: Response) -> PageValues:
         samples = _SAMPLE.findall(response.body.decode(errors="replace"))
         found: PageValues = {(name, labels): value for name, labels, value in samples}
     else:
-        found = dict(_leaves(document))
+        found = {_name_and_place(path): value for path, value in leaves(document)}
     return {key: value for key, value in found.items() if re.search(page.activity, key[0])}
 
 
-def _leaves(document: Any) -> Iterator[tuple[tuple[str, str], Any]]:
-    pending = [("", "", document)]
-    while pending:
-        name, place, value = pending.pop()
-        if isinstance(value, dict):
-            pending += [(key, f"{place}.{key}", item) for key, item in value.items()]
-        elif isinstance(value, list):
-            pending += [(name, f"{place}.{index}", item) for index, item in enumerate(value)]
-        else:
-            yield (name, place), value
+def _name_and_place(path: tuple[str | int, ...]) -> tuple[str, str]:
+    return next((step for step in reversed(path) if isinstance(step, str)), ""), "".join(f".{step}" for step in path)
 
 
 async def watch_status(session: Session, endpoints: Mapping[str, Endpoint]) -> None:
@@ -128,7 +121,7 @@ class _StatusTest:
         """Some figures show only while a request runs."""
         prompt, traffic = Prompt.of(f"{canary} is the secret word. Count to twenty.", 8 + number), Traffic()
         with collecting(traffic):
-            asking = asyncio.create_task(self._owner.ask(prompt, stream=self._session.case.target.stream is True))
+            asking = asyncio.create_task(self._owner.ask(prompt, stream=self._session.case.target.must_stream))
         sent = asyncio.create_task(traffic.sent.wait())
         try:
             await asyncio.wait((asking, sent), return_when=asyncio.FIRST_COMPLETED)
