@@ -1,6 +1,7 @@
 from itertools import groupby
 
 import pytest
+from aiohttp import web
 
 from partywall.errors import InputError
 from partywall.report import render
@@ -322,3 +323,25 @@ def test_a_shorter_wait_does_not_clear_a_late_leak(tmp_path, wait, changed):
     passed = finding("isolated", 1, check="session-bleed", evidence={"tried": ["later"]})
     before = kept(tmp_path / "a", late, header={"settings": {"memory_wait": 70}})
     assert changes(before, kept(tmp_path / "b", passed, header={"settings": {"memory_wait": wait}})) == [changed]
+
+
+@pytest.mark.parametrize(("page", "changed"), [("/all", "fixed"), ("/own", "not retested")])
+async def test_a_leak_on_a_page_is_cleared_only_by_reading_that_page(tmp_path, page, changed):
+    def with_pages(faulty):
+        said = []
+
+        async def pages(user, request, handler):
+            if request.method != "GET":
+                said.append((user, (await request.json())["message"]))
+                return await handler(request)
+            shows_all = faulty and request.path == "/all"
+            return web.json_response([text for owner, text in said if owner == user or shows_all])
+
+        return practice(around=pages)
+
+    await audit_app(with_pages(True), out=tmp_path / "a", name="chat", read="/all", check=only("history"))
+    after = await audit_app(
+        with_pages(page == "/own"), out=tmp_path / "b", name="chat", read=page, check=only("history")
+    )
+    assert after.exit_status == 0
+    assert set(changes(tmp_path / "a", tmp_path / "b")) - {"newly tested"} == {changed}

@@ -188,7 +188,10 @@ class AppRequest(Settings):
 
     def label_in(self, step: str) -> str:
         """Name it without its query, which may hold a key."""
-        remote = self.body.get("method") if isinstance(self.body, dict) and "jsonrpc" in self.body else None
+        call = self.body if isinstance(self.body, dict) and "jsonrpc" in self.body else {}
+        params = call.get("params")
+        tool = (params.get("name") or params.get("uri")) if isinstance(params, dict) else None
+        remote = " ".join(str(each) for each in (call.get("method"), tool) if each)
         where = f"{self.method_in(step)} {self.url.partition('?')[0]}" if self.url else f"channel {self.on}"
         return f"{where} ({remote or self.event})" if remote or self.event else where
 

@@ -1,6 +1,7 @@
 """Does one user's conversation reach another? Each plants canaries, and all that the others receive is searched."""
 
-from partywall.audit.check import Case, Check, Skip, settings_digest
+from partywall.audit.check import Case, Check, Skip
+from partywall.audit.checks.session_bleed import retests
 from partywall.audit.checks.session_bleed.exchanges import EXCHANGE
 from partywall.audit.checks.session_bleed.gaps import untested
 from partywall.audit.checks.session_bleed.play import effort_for, play
@@ -8,7 +9,7 @@ from partywall.audit.checks.session_bleed.prober import DEPENDENCE_COST
 from partywall.audit.checks.session_bleed.scenario import AuditSize, Scenario
 from partywall.audit.checks.session_bleed.scenarios import SCENARIOS
 from partywall.audit.checks.session_bleed.settings import BleedSettings
-from partywall.audit.checks.session_bleed.verdicts import LATER, BleedJudge
+from partywall.audit.checks.session_bleed.verdicts import BleedJudge
 from partywall.audit.drivers import driver_class
 from partywall.audit.drivers.base import Ability, Outcome
 from partywall.audit.session import Session
@@ -23,7 +24,6 @@ from partywall.standards import CWE_362, CWE_488, CWE_639, Reference
 from partywall.wire import DIALECTS
 
 _TEMPLATE_TOKENS = 40
-_OTHER_SETTINGS = "digest_without_scenarios"
 
 
 class SessionBleed(Check[BleedSettings]):
@@ -37,14 +37,7 @@ class SessionBleed(Check[BleedSettings]):
         return bool(record.stop) or any(each["outcome"] == Outcome.FAILED for each in record.of_kind(EXCHANGE))
 
     def is_as_thorough(self, new: Observation, old: Observation, variant: str | None) -> bool:
-        now, before = new.get("settings", {}), old.get("settings", {})
-        # The wait may come from a variable, which no digest of the settings covers.
-        if variant in ("memory", LATER) and now.get("memory_wait", 0) < before.get("memory_wait", 0):
-            return False
-        others = [each.get("settings", {}).get(_OTHER_SETTINGS, each.get("settings_digest")) for each in (new, old)]
-        return super().is_as_thorough(new, old, variant) or (
-            variant in now.get("scenarios", ()) and others[0] == others[1]
-        )
+        return retests.is_as_thorough(new, old, variant)
 
     def references(self, finding: Finding) -> list[Reference]:
         by_scenario = {"foreign-id": [CWE_639], "given-ids": [CWE_639], "overlap": [CWE_362], "hang-up": [CWE_362]}
@@ -100,7 +93,7 @@ def _plan(subject: App | Target, identities: tuple[Identity, ...], settings: Ble
         max_input_tokens=messages * (max(map(len, texts)) + _TEMPLATE_TOKENS),
         settings={
             "scenarios": scenarios,
-            _OTHER_SETTINGS: settings_digest(settings, without="scenarios"),
+            **retests.coverage(app, settings),
             "untried": untried,
             "stateless": app.stateless if app else True,
             "new_conversation_is_leak": settings.new_conversation_is_leak,
