@@ -16,4 +16,4 @@ images:
   # Name the image that you built from deploy/Containerfile and pushed.
   - name: partywall
     newName: registry.example.com/partywall
-    newTag: 0.2.0
+    newTag: 0.2.1

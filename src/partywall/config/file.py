@@ -43,7 +43,7 @@ class ConfigFile:
     @classmethod
     def read(cls, path: Path) -> "ConfigFile":
         if not path.exists():
-            remedy = "Write one with `partywall init`, or name yours with -c."
+            remedy = "Write one with `partywall init`, or give the path of yours (to a command, with -c)."
             raise InputError(f"The configuration {path} does not exist.", remedy)
         return cls(read_toml(path, what="configuration"), str(path), path.parent)
 
