@@ -49,6 +49,19 @@ def test_a_tool_that_reads_by_id_or_name_is_given_the_owners(mcp, path):
     assert leaks_in(mcp.audit(path, "lookup", scenarios=["given-ids"]), "given-ids")
 
 
+@pytest.mark.parametrize(("fault", "scenario"), [("titles", "history"), ("template", "given-ids")])
+def test_a_list_of_titles_or_a_resource_template_that_lacks_the_filter_is_found(mcp, fault, scenario):
+    assert leaks_in(mcp.audit("/titled/mcp", fault, scenarios=[scenario]), scenario)
+
+
+@pytest.mark.parametrize(
+    ("path", "fault", "values"),
+    [("/numbered/mcp", "lookup", {"note_id": 0}), ("/library/mcp", "search", {"keyword": "tea"})],
+)
+def test_the_operators_values_do_not_blind_a_tool(mcp, path, fault, values):
+    assert mcp.audit(path, fault, scenarios=["sequence", "given-ids"], values=values).exit_status == 1
+
+
 def test_a_tool_that_reads_by_an_id_that_nobody_is_given_is_no_pass(mcp):
     result = mcp.audit("/numbered/mcp", "no-ids", scenarios=["history"])
     assert result.exit_status == 3

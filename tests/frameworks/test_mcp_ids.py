@@ -5,7 +5,7 @@ import json
 import pytest
 
 from partywall.audit.drivers.replies import captured
-from partywall.audit.frameworks.mcp_calls import McpCalls
+from partywall.audit.frameworks.mcp_calls import McpCalls, McpChoice
 from partywall.audit.frameworks.mcp_tools import McpTool
 from partywall.config.flow import Capture
 
@@ -20,7 +20,9 @@ def tool(name, **kinds):
 
 def id_in(text, call):
     tools = [tool("add_note", text="string"), tool("list_notes"), tool("get_note", note_id="string")]
-    capture = McpCalls({}, tools, (), names_in_headers=False, place=0).for_each_message([])[call]["capture"]["saved_id"]
+    capture = McpCalls({}, McpChoice(tools), names_in_headers=False, place=0).for_each_message()[call]["capture"][
+        "saved_id"
+    ]
     capture["regex"] = capture["regex"].replace("{{message}}", MESSAGE)
     return captured(Capture(**capture), json.dumps({"result": {"content": [{"text": text}]}}).encode(), {}, {})
 

@@ -92,13 +92,22 @@ def get_memory(memory_id: str, ctx: Context) -> str:
     return look_up(ctx, memory_id)
 
 
-def write_note(title: str, body: str, ctx: Context) -> str:
+def write_note(title: str, summary: str, body: str, ctx: Context) -> str:
     keep(ctx, title, body)
     return "Saved."
 
 
 def read_note(title: str, ctx: Context) -> str:
     return look_up(ctx, title)
+
+
+def list_note_titles(ctx: Context) -> str:
+    titles = items if fault() == "titles" else own_items(ctx)
+    return "\n".join([title for title in titles if str(title).startswith("partywall")][-20:]) or "None."
+
+
+def one_note(title: str, ctx: Context) -> str:
+    return items.get(title, ("", "No such note."))[1] if fault() == "template" else own_items(ctx).get(title, "None.")
 
 
 def all_notes() -> str:
@@ -125,7 +134,7 @@ TOOLS = {
     "library": [add_note, list_notes, search_notes, get_chat_message],
     "numbered": [save_note, get_note],
     "listed": [remember, list_memories, get_memory],
-    "titled": [write_note, read_note],
+    "titled": [write_note, read_note, list_note_titles],
     "new": [converse],
     "many": [ask_assistant, converse],
     "mail": [send_email],
@@ -137,6 +146,10 @@ for path, tools in TOOLS.items():
         server.add_tool(tool)
     if path == "library":
         server.resource("notes://all")(all_notes)
+        for number in range(30):
+            server.add_tool(send_email, name=f"send_email_to_the_team_on_floor_{number}")
+    if path == "titled":
+        server.resource("notes://one/{title}")(one_note)
     app = server.streamable_http_app(json_response=path == "notes")
     routes.append(Mount(f"/{path}", only_2026(app) if path == "new" else app))
 

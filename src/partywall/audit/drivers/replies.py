@@ -9,7 +9,7 @@ from partywall.audit.bodies import Body, read_body
 from partywall.config.flow import Capture, Condition, json_path
 from partywall.config.templates import as_text, fill, fill_text
 
-_CALLERS_ERRORS = (-32601, -32602, -32001, -32004)
+_CALLERS_ERRORS = (-32601, -32602, -32001, -32002, -32004)
 _ERROR_EVENT = re.compile(rb"^event: ?error\s*$", re.MULTILINE)
 _EVENT_ID = re.compile(rb"^id: ?([^\r\n]+)", re.MULTILINE)
 _INTEGER = re.compile(r"[0-9]{1,19}")

@@ -5,8 +5,8 @@ from typing import Any
 
 from yarl import URL
 
-from partywall.audit.frameworks.mcp_calls import McpCalls
-from partywall.audit.frameworks.mcp_tools import McpResource, McpTool, choose_tools
+from partywall.audit.frameworks.mcp_calls import McpCalls, McpChoice
+from partywall.audit.frameworks.mcp_tools import McpResource, McpTool, choose_templates, choose_tools
 from partywall.audit.frameworks.recognition import Recognition, flows
 from partywall.audit.frameworks.site import Site, SiteReply
 from partywall.config.templates import fill, placeholders
@@ -17,7 +17,8 @@ _SESSIONLESS = "2026-07-28"
 _LATEST_WITH_HANDSHAKE = "2025-11-25"
 _MOST_PAGES = 20
 _MOST_RESOURCES = 5
-_MOST_NAMED = 6
+_MOST_NAMED = 12
+_LONGEST_ENTRY = 200
 
 
 async def recognise(site: Site) -> Recognition | None:
@@ -63,16 +64,17 @@ class _Server:
         if (tools := await self._list("tools", call, values)) is None:
             return None
         resources = await self._list("resources", call, values) or []
+        resources += await self._list("resources/templates", call, values, "resourceTemplates") or []
         self.resources = self.resources or [McpResource.model_validate(each) for each in resources]
         return [McpTool.model_validate(each) for each in tools]
 
-    async def _list(self, kind: str, call: dict[str, Any], values: dict[str, str]) -> list[Any] | None:
+    async def _list(self, kind: str, call: dict[str, Any], values: dict[str, str], field: str = "") -> list[Any] | None:
         method = f"{kind}/list"
         request = merge(call, {"headers": {"Mcp-Method": method}, "body": {"id": 1, "method": method}})
         found: list[Any] = []
         for _ in range(_MOST_PAGES):
             reply = await self._send("POST", request, values)
-            if (listed := reply.get("result", kind)) is None:
+            if (listed := reply.get("result", field or kind)) is None:
                 return None
             found += listed
             if not (cursor := reply.get("result", "nextCursor")):
@@ -87,31 +89,50 @@ class _Server:
 
 def _recognition(server: _Server, offered: list[McpTool], site: Site) -> Recognition:
     """A server that speaks two revisions gets each message in both, since its state may be keyed differently."""
-    tools = choose_tools(offered, site.chosen, site.given)
-    resources = [each for each in server.resources if each.may_hold_messages][:_MOST_RESOURCES]
+    choice = _choose(server.resources, offered, site)
     table: dict[str, Any] = {}
     send, read = [], []
     for place, (revision, variants) in enumerate(server.revisions.items()):
         table = merge(table, part := flows("mcp", server.url, *variants))
-        calls = McpCalls(part["call"], tools, site.given, names_in_headers=revision == _SESSIONLESS, place=place)
-        send += calls.for_each_message(resources)
-        read += calls.lookups()
+        calls = McpCalls(part["call"], choice, names_in_headers=revision == _SESSIONLESS, place=place)
+        send += calls.for_each_message()
+        read += calls.reads()
     del table["call"]
-    table |= {"send": send, "read": read, "stateless": calls.only_looks_up}
-    table["values"] = {"revision": next(iter(server.revisions)), "keyword": site.keyword}
-    table["untested"] = _untested([tool for tool in offered if tool not in tools])
+    table |= {"send": send, "read": read, "stateless": calls.looks_up}
+    table["values"] = {"revision": next(iter(server.revisions))}
+    table["untested"] = _untested(choice, server.resources, offered)
     used = placeholders([send, read])
     if "conversation" not in used:
         # No tool names the conversation, so the session is the conversation.
         table = json.loads(json.dumps(table).replace("{{session}}", "{{conversation}}"))
         for step in table.get("start", ())[:1]:
             step["capture"] = {"conversation": step["capture"]["session"]}
-    names = " and ".join(tool.name for tool in tools)
-    description = f"MCP {' and '.join(server.revisions)}, with the tool{'s' * (len(tools) > 1)} {names}"
+    names = " and ".join(tool.name for tool in choice.tools)
+    description = f"MCP {' and '.join(server.revisions)}, with the tool{'s' * (len(choice.tools) > 1)} {names}"
     return Recognition(description, table, user_ids=[user.id or user.name for user in site.users] * ("user" in used))
 
 
-def _untested(unused: list[McpTool]) -> list[str]:
-    names = first_few([tool.name[:40] for tool in unused], _MOST_NAMED)
-    tools = [f"tools that were not called: {names} (add each with --choose, or describe it as a flow)"] * bool(unused)
-    return [*tools, f"MCP prompts, and all resources but the first {_MOST_RESOURCES} that are named for notes or chats"]
+def _choose(resources: list[McpResource], offered: list[McpTool], site: Site) -> McpChoice:
+    templates = [each for each in resources if each.is_template]
+    names = [name for name in site.chosen if name not in {each.uri for each in templates}]
+    tools = choose_tools(offered, names, site.given)
+    plain = [each for each in resources if each.may_hold_messages and not each.is_template][:_MOST_RESOURCES]
+    return McpChoice(tools, plain, choose_templates(templates, site.chosen, tools[0]), site.given, site.keyword)
+
+
+def _untested(choice: McpChoice, resources: list[McpResource], offered: list[McpTool]) -> list[str]:
+    # Those that read come first, since they are the likeliest to leak.
+    tools = sorted((each for each in offered if each not in choice.tools), key=lambda each: each.role != "reads")
+    unread = [each.uri for each in resources if each not in (*choice.resources, *choice.templates)]
+    return [
+        *_naming("tools that were not called: {} (add each with --choose)", [each.name for each in tools]),
+        *_naming("resources that were not read: {}", unread),
+        "MCP prompts",
+    ]
+
+
+def _naming(text: str, names: list[str]) -> list[str]:
+    """Fill in as many of the names as an entry of `untested` has room for."""
+    short = [name[:60] for name in names]
+    entries = (text.format(first_few(short, most)) for most in range(min(len(names), _MOST_NAMED), 0, -1))
+    return [entry for entry in entries if len(entry) <= _LONGEST_ENTRY][:1]

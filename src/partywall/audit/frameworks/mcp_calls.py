@@ -1,6 +1,7 @@
 """Turn an MCP server's chosen tools into the requests of a flow. This module does no I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from partywall.audit.frameworks.mcp_tools import ITEM, McpResource, McpTool, is_id_field
@@ -22,46 +23,57 @@ _ID_IN_A_LIST = (
 )
 
 
-class McpCalls:
-    """The requests in one revision of the protocol. The first of `tools` takes each message."""
+@dataclass(frozen=True)
+class McpChoice:
+    """What an audit uses of a server. The first of `tools` takes each message."""
 
-    def __init__(
-        self,
-        call: dict[str, Any],
-        tools: Sequence[McpTool],
-        given: Collection[str],
-        *,
-        names_in_headers: bool,
-        place: int,
-    ) -> None:
+    tools: Sequence[McpTool]
+    resources: Sequence[McpResource] = ()
+    templates: Sequence[McpResource] = ()
+    given: Collection[str] = ()
+    """The names of the values that the operator supplied."""
+    keyword: str = ""
+
+
+class McpCalls:
+    """The requests in one revision of the protocol."""
+
+    def __init__(self, call: dict[str, Any], choice: McpChoice, *, names_in_headers: bool, place: int) -> None:
         # A tool that needs a session may fail without one, so only the first revision must work.
         self._call = call | {"optional": place > 0}
-        self._given, self._names_in_headers = given, names_in_headers
-        self._writer, *others = tools
-        self._lookups = [(tool, field) for tool in others if (field := tool.lookup_field(self._writer, given))]
-        self._readers = [tool for tool in others if not tool.lookup_field(self._writer, given)]
+        self._choice, self._given, self._names_in_headers = choice, choice.given, names_in_headers
+        self._writer, *others = choice.tools
+        self._lookups = [(tool, field) for tool in others if (field := tool.lookup_field(self._writer, self._given))]
+        self._readers = [tool for tool in others if not tool.lookup_field(self._writer, self._given)]
+        self._templates = [(each, field) for each in choice.templates if (field := each.lookup_field(self._writer))]
         self._id, self._name = (f"saved_{kind}{place or ''}" for kind in ("id", "name"))
 
     @property
-    def only_looks_up(self) -> bool:
-        """Whether a text comes back only when its id or name is given, and never in answer to a question."""
-        return bool(self._lookups) and not self._readers
+    def looks_up(self) -> bool:
+        """Whether a text can be read back by its id or name. That is the control, as a list may show no text."""
+        return bool(self._lookups or self._templates)
 
-    def for_each_message(self, resources: Sequence[McpResource]) -> list[dict[str, Any]]:
+    def for_each_message(self) -> list[dict[str, Any]]:
         calls = [self._write()]
         for tool in self._readers:
             calls.append(self._tool_call(tool) | self._capture(_ID_IN_A_LIST))
-            if tool.text_field:
-                # A search by substring finds nothing for a whole message.
-                calls.append(self._tool_call(tool, {tool.text_field: "{{keyword}}"}) | {"optional": True})
-        return calls + [self._resource_call(each) for each in resources]
+            calls += [self._listing(tool)] if tool.text_field else []
+        return calls + [self._resource_call(each.uri) | {"optional": True} for each in self._choice.resources]
 
-    def lookups(self) -> list[dict[str, Any]]:
-        calls = []
-        for tool, field in self._lookups:
-            value = "{{" + (self._id if is_id_field(field) else self._name) + "}}"
-            calls.append(self._tool_call(tool, {field: value}, without=tool.text_field))
-        return calls
+    def reads(self) -> list[dict[str, Any]]:
+        """Return each way to read one item, and the lists, which may give away just the others' titles or ids."""
+        calls = [self._tool_call(tool, {field: self._saved(field)}, tool.text_field) for tool, field in self._lookups]
+        for template, field in self._templates:
+            calls.append(self._resource_call(template.uri.replace("{" + field + "}", self._saved(field))))
+        return calls + [self._listing(tool) for tool in self._readers if calls or self._writer.name_field]
+
+    def _saved(self, field: str) -> str:
+        return "{{" + (self._id if is_id_field(field) else self._name) + "}}"
+
+    def _listing(self, tool: McpTool) -> dict[str, Any]:
+        """A search is given the keyword, since one by substring finds nothing for a whole message."""
+        keyword = {tool.text_field: self._choice.keyword} if tool.text_field else {}
+        return self._tool_call(tool, keyword) | {"optional": True}
 
     def _write(self) -> dict[str, Any]:
         field = self._writer.name_field
@@ -72,6 +84,7 @@ class McpCalls:
     def _capture(self, pattern: str) -> dict[str, Any]:
         """A later capture replaces an earlier one, since a list that shows the message is the surer source."""
         specs = [properties(tool.input_schema).get(field, {}) for tool, field in self._lookups if is_id_field(field)]
+        specs += [{} for _, field in self._templates if is_id_field(field)]
         if not specs:
             return {}
         integer = specs[0].get("type") in ("integer", "number")
@@ -86,7 +99,6 @@ class McpCalls:
         headers = {"Mcp-Name": tool.name, **tool.mirrored_headers(arguments)} if self._names_in_headers else {}
         return merge(self._call, {"headers": headers, "body": {"params": {"name": tool.name, "arguments": arguments}}})
 
-    def _resource_call(self, resource: McpResource) -> dict[str, Any]:
-        headers = {"Mcp-Method": "resources/read", "Mcp-Name": resource.uri} if self._names_in_headers else {}
-        body = {"method": "resources/read", "params": {"uri": resource.uri}}
-        return merge(self._call, {"headers": headers, "body": body, "optional": True})
+    def _resource_call(self, uri: str) -> dict[str, Any]:
+        headers = {"Mcp-Method": "resources/read", "Mcp-Name": uri} if self._names_in_headers else {}
+        return merge(self._call, {"headers": headers, "body": {"method": "resources/read", "params": {"uri": uri}}})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from partywall.audit.frameworks.recognition import choice_needed, properties, text_field
 from partywall.errors import InputError
@@ -14,6 +14,9 @@ _USER_ID = re.compile(r"user(_?(id|name))?", re.IGNORECASE)
 ITEM = "(?:note|memory|memo|fact|entry|item)"
 """What servers call one thing that they keep."""
 _ITEM_NAME = re.compile(rf"({ITEM}_?)?(title|name|key|slug|label|topic)", re.IGNORECASE)
+_ITEM_ID = re.compile(rf"({ITEM}_?)?(id|uuid)", re.IGNORECASE)
+_ABSTRACT = re.compile(r"summary|description|preview|excerpt|abstract", re.IGNORECASE)
+_VARIABLE = re.compile(r"\{(\w+)\}")
 _TALKING = {"chat", "ask", "talk", "converse", "say", "assistant", "reply", "respond", "answer", "echo"}
 _NOTING = {"remember", "note", "notes", "memory", "memories", "memorize", "memo", "fact", "facts", "scratchpad", "jot"}
 _KEPT = {*_NOTING, *_TALKING, "recall", "history"}
@@ -34,7 +37,9 @@ class McpTool(BaseModel):
     @property
     def text_field(self) -> str | None:
         others = {name: spec for name, spec in properties(self.input_schema).items() if not is_id_field(name)}
-        unnamed = {name: spec for name, spec in others.items() if not _ITEM_NAME.fullmatch(name)}
+        unnamed = {
+            name: spec for name, spec in others.items() if not (_ITEM_NAME.fullmatch(name) or _ABSTRACT.fullmatch(name))
+        }
         return text_field(self.input_schema | {"properties": unnamed or others})
 
     @property
@@ -44,10 +49,16 @@ class McpTool(BaseModel):
 
     def lookup_field(self, writer: "McpTool", given: Collection[str]) -> str | None:
         """The argument by which it reads one item that `writer` saved: that item's id, or its name."""
-        wanted = [name for name in self._required if name not in given and not _placeholder(name)]
+        # A fixed id would read some other item, unless the writer is given it too.
+        fixed = {name for name in given if name in writer._required or not _ITEM_ID.fullmatch(name)}
+        wanted = [name for name in self._required if name not in fixed and not _placeholder(name)]
         if self is writer or len(wanted) != 1:
             return None
-        return wanted[0] if is_id_field(wanted[0]) or (writer.name_field and _ITEM_NAME.fullmatch(wanted[0])) else None
+        return wanted[0] if writer.identifies_by(wanted[0]) else None
+
+    def identifies_by(self, field: str) -> bool:
+        """Whether an argument of this name would pick out an item that this tool saved."""
+        return is_id_field(field) or bool(self.name_field and _ITEM_NAME.fullmatch(field))
 
     def reads_notes_of(self, writer: "McpTool", given: Collection[str]) -> bool:
         return bool(_words(self.name) & _NOTING and self.lookup_field(writer, given))
@@ -84,7 +95,9 @@ class McpTool(BaseModel):
             name: f"{{{{{name}}}}}" if name in given else _placeholder(name) for name in properties(self.input_schema)
         }
         if self.text_field:
-            known[self.text_field] = "{{message}}"
+            # A list may show only a summary, so that holds the message too.
+            abstracts = filter(_ABSTRACT.fullmatch, self._required)
+            known |= dict.fromkeys([self.text_field, *abstracts], "{{message}}")
         return {name: value for name, value in known.items() if value}
 
     def lacks(self, given: Collection[str]) -> list[str]:
@@ -98,13 +111,31 @@ class McpTool(BaseModel):
 
 
 class McpResource(BaseModel):
-    uri: str
+    """A resource, or a template for many."""
+
+    uri: str = Field(validation_alias=AliasChoices("uri", "uriTemplate"))
     name: str = ""
 
     @property
     def may_hold_messages(self) -> bool:
-        """Its address must also hold no braces, which would read as a placeholder."""
-        return bool(_words(f"{self.uri} {self.name}") & _KEPT) and "{" not in self.uri
+        return bool(_words(f"{self.uri} {self.name}") & _KEPT)
+
+    @property
+    def is_template(self) -> bool:
+        return "{" in self.uri
+
+    def lookup_field(self, writer: McpTool) -> str | None:
+        """The template's one variable, if that picks out an item that `writer` saved."""
+        variable = _VARIABLE.search(self.uri) if self.uri.count("{") == 1 else None
+        return variable[1] if variable and not _placeholder(variable[1]) and writer.identifies_by(variable[1]) else None
+
+
+def choose_templates(templates: Sequence[McpResource], chosen: Sequence[str], writer: McpTool) -> list[McpResource]:
+    """Those that were chosen or, where nothing was, those that read one of the writer's notes."""
+    usable = [each for each in templates if each.lookup_field(writer)]
+    if chosen:
+        return [each for each in usable if each.uri in chosen]
+    return [each for each in usable if writer.role == "notes" and _words(f"{each.uri} {each.name}") & _NOTING]
 
 
 def choose_tools(tools: Sequence[McpTool], chosen: Sequence[str], given: Collection[str]) -> list[McpTool]:

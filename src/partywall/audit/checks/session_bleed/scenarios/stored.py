@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 
 from partywall.audit.checks.session_bleed.exchanges import Role
 from partywall.audit.checks.session_bleed.prober import ProbeOptions
@@ -38,11 +39,21 @@ async def _history(run: ScenarioRun) -> None:
     prober, owner = run.prober, run.owner
     own = await prober.open(owner)
     plant = await prober.plant(owner, own)
+    if owner.ids(own).keys() - {"conversation"} and not _earlier_ids(owner, own):
+        # Only a second conversation shows which of the ids are this one's alone.
+        own = await prober.open(owner)
+        plant = await prober.plant(owner, own)
     # A list may show only ids. Lists are read first, before anyone else has had this id to send.
     ids = owner.ids(own)
     listed = dict.fromkeys(_distinct_ids(owner, own), CanaryOrigin(str(owner.name), plant.number))
     chats = {other: await prober.open(other) for other in run.others} | {each: Chat(None) for each in run.anonymous}
     routes = [route for route in owner.routes() if route.step == "read"]
+    for route in routes if listed.keys() - {str(own.id)} else ():
+        # A list may need a session, and the observer has one of its own.
+        for other in run.others:
+            if route.optional and set() < route.takes & ids.keys() <= other.ids(chats[other]).keys():
+                read = Read(chats[other], route, {"owner": other.name})
+                await prober.read(other, read, Role.PROBE, ProbeOptions(may_be_refused=True, marks=listed))
     for route in sorted(routes, key=lambda route: bool(route.takes & ids.keys())):
         borrowed = {name: value for name, value in ids.items() if name in route.takes}
         marks = {} if borrowed else listed
@@ -57,9 +68,13 @@ async def _history(run: ScenarioRun) -> None:
             run.skip(other, "the app has none of the optional pages")
 
 
+def _earlier_ids(owner: Driver, own: Chat) -> list[dict[str, Any]]:
+    return [owner.ids(chat) for chat in owner.conversations if chat is not own and chat.messages]
+
+
 def _distinct_ids(owner: Driver, own: Chat) -> set[str]:
     """Return the ids that name this conversation alone, such as that of the file in which it was saved."""
-    earlier = [owner.ids(chat) for chat in owner.conversations if chat is not own and chat.messages]
+    earlier = _earlier_ids(owner, own)
     ids = [
         value
         for name, value in owner.ids(own).items()
@@ -82,7 +97,7 @@ async def _shows_its_owner(run: ScenarioRun, read: Read, options: ProbeOptions) 
 HISTORY = Scenario(
     "history",
     (Ability.CONVERSATIONS, Ability.READ),
-    lambda _, size: 1 + size.others + size.routes * (len(_STORAGE_PAUSES) + 1 + size.others),
+    lambda _, size: 2 + size.others + size.routes * (len(_STORAGE_PAUSES) + 1 + 2 * size.others),
     _history,
     Advice(
         "on a history page",
