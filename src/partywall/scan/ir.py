@@ -185,10 +185,22 @@ class Extend(Node):
 
 @dataclass(slots=True, eq=False)
 class Return(Node):
-    """A return, or with no value a throw. A yield is one that does not exit."""
+    """A yield is a return that does not exit."""
 
     value: Node | None
     exits: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Throw(Node):
+    """A `raise` or a `throw`. The values are the error and its cause."""
+
+    values: Sequence[Node]
+
+
+@dataclass(slots=True, eq=False)
+class Caught(Node):
+    """The error that the enclosing handler was entered with."""
 
 
 @dataclass(slots=True, eq=False)
@@ -204,6 +216,8 @@ class Try(Node):
     body: Block
     handlers: Sequence[Block]
     final: Block = ()
+    catches_all: bool = False
+    """Whether no error of the body can get past the handlers."""
 
 
 @dataclass(slots=True, eq=False)

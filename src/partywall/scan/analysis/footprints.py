@@ -38,7 +38,7 @@ class RequestState:
 class Footprint:
     """What one walk of a function or an entry point read, wrote and exposed."""
 
-    __slots__ = ("callees", "dependencies", "exposures", "filtered", "is_stale", "started_at", "written")
+    __slots__ = ("callees", "dependencies", "exposures", "filtered", "is_stale", "started_at", "thrown", "written")
 
     def __init__(self, started_at: int) -> None:
         self.started_at = started_at
@@ -49,6 +49,8 @@ class Footprint:
         self.dependencies: dict[Hashable, int] = {}
         # The slots that it changed of objects which its caller made.
         self.written: dict[Cell, None] = {}
+        # The data in the errors that it threw and did not catch.
+        self.thrown = NO_TAINTS
         self.callees: set[Footprint] = set()
         self.is_stale = False
 
@@ -59,3 +61,5 @@ class Footprint:
                 (seen._replace(is_guessed=True) for seen in callee.exposures) if is_guessed else callee.exposures
             )
         self.filtered |= callee.filtered
+        if callee.thrown:
+            self.thrown |= callee.thrown

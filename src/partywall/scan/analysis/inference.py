@@ -178,7 +178,9 @@ class Inference(AnalysisPart):
 
 def is_abstract(function: Obj) -> bool:
     body = function.detail.node.body
-    return not body or (len(body) == 1 and isinstance(body[0], ir.Return) and body[0].value is None)
+    if len(body) != 1:
+        return not body
+    return isinstance(body[0], ir.Throw) or (isinstance(body[0], ir.Return) and body[0].value is None)
 
 
 def _is_own_list(ref: Ref) -> bool:

@@ -23,6 +23,8 @@ class Frame:
     receiver: Value = UNKNOWN
     defining_class: Obj | None = None
     result: Value = UNKNOWN
+    caught: Value = UNKNOWN
+    """Inside a handler: its error."""
     undo: dict[str, Value | None] | None = None
     """Inside a branch: what each variable that it assigned was before."""
 

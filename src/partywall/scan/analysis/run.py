@@ -178,6 +178,8 @@ class Analysis:
             audience: Audience = "helper" if entry.is_guessed else entry.framework.caller
             if StoredData in map(type, shown := self.heap.shown([reply])):
                 self.heap.expose(shown, audience, self._last_return_of_stored_data() or entry.site)
+            # A framework, or an error handler that it calls, may show the caller an error that nothing caught.
+            self.heap.expose(self.heap.footprint.thrown, "helper", entry.site)
             return reply
 
         with self.heap.during(RequestState(entry)), self.stack.fresh():

@@ -25,6 +25,7 @@ from partywall.scan.analysis.values import (
     IDS,
     INSTANCE,
     LIST,
+    NO_TAINTS,
     UNKNOWN,
     Data,
     Ref,
@@ -60,12 +61,14 @@ class Statements(AnalysisPart):
         self._handlers |= {
             ir.Assign: self._assignment,
             ir.Branches: self._branches,
+            ir.Caught: lambda node, frame: frame.caught,
             ir.Class: self._class,
             ir.Extend: self._extend,
             ir.Function: self._function,
             ir.ImportAll: self._import_all,
             ir.Main: self._main,
             ir.Return: self._return,
+            ir.Throw: self._throw,
             ir.Try: self._try,
         }
 
@@ -185,14 +188,25 @@ class Statements(AnalysisPart):
                 self._stack.returns.append((value, Site(frame.source, node)))
         return _EXITS if node.exits else UNKNOWN
 
+    def _throw(self, node: ir.Throw, frame: Frame) -> Value:
+        values = [self._evaluate(value, frame) for value in node.values]
+        if self._heap.request:
+            self._heap.footprint.thrown |= self._heap.flatten(values) - _NOT_CONTENT
+        return _EXITS
+
     def _branches(self, node: ir.Branches, frame: Frame) -> Value:
         for test in node.tests:
             self._evaluate(test, frame)
         return self._join(frame, [partial(self.run, block, frame) if block else None for block in node.blocks])
 
     def _try(self, node: ir.Try, frame: Frame) -> Value:
+        footprint, outer_error = self._heap.footprint, frame.caught
+        earlier, footprint.thrown = footprint.thrown, NO_TAINTS
         exits = self.run(node.body, frame)
+        frame.caught = Value((), footprint.thrown) if footprint.thrown else UNKNOWN
+        footprint.thrown = earlier if node.catches_all else earlier | footprint.thrown
         outcome = self._join(frame, [lambda: exits, *(partial(self.run, block, frame) for block in node.handlers)])
+        frame.caught = outer_error
         return _EXITS if self.run(node.final, frame) else outcome
 
     def _join(self, frame: Frame, branches: Iterable[Callable[[], bool] | None]) -> Value:

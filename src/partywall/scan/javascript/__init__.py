@@ -15,10 +15,10 @@ from partywall.scan.sources import Source, UnreadableError
 _IMPORT = re.compile(r"""(?:\bfrom|\bimport|\brequire)[\s(]*["']([^"'\n]+)["']""")
 _METHOD = re.compile(r"^[ \t]+(?:(?:public|private|protected|static|override|async)[ \t]+)*(\w+)[(<]", re.MULTILINE)
 _BUILTINS = """
-    Array Boolean Buffer Date Error Headers JSON Map Math Number Object Promise ReadableStream Request Response Set
-    String TextDecoder TextEncoder TransformStream URL URLSearchParams WeakMap clearTimeout console crypto
-    decodeURIComponent encodeURIComponent fetch parseFloat parseInt process queueMicrotask setImmediate setInterval
-    setTimeout structuredClone
+    Array Boolean Buffer Date Error Headers JSON Map Math Number Object Promise RangeError ReadableStream Request
+    Response Set String SyntaxError TextDecoder TextEncoder TransformStream TypeError URL URLSearchParams WeakMap
+    clearTimeout console crypto decodeURIComponent encodeURIComponent fetch parseFloat parseInt process queueMicrotask
+    setImmediate setInterval setTimeout structuredClone
 """
 _STANDARD = "builtins assert buffer child_process crypto events fs os path process readline stream url util zlib"
 

@@ -41,7 +41,7 @@ class StatementLowering(DefinitionLowering):
             "labeled_statement": lambda node, span: [ir.Try(span, self.block(node), [()])],
             "return_statement": self._return,
             "switch_statement": self._switch,
-            "throw_statement": lambda node, span: [ir.Return(span, None)],
+            "throw_statement": lambda node, span: [ir.Throw(span, [self.expression(parts_of(node)[0], span)])],
             "try_statement": self._try,
         }
 
@@ -116,8 +116,8 @@ class StatementLowering(DefinitionLowering):
         handler, final = (node.child_by_field_name(name) for name in ("handler", "finalizer"))
         body, caught, last = (each and self.block(each.child_by_field_name("body")) for each in (node, handler, final))
         error = handler and handler.child_by_field_name("parameter")
-        caught = [*(self.bind(error, ir.unknown(span), declares=True) if error else ()), *(caught or ())]
-        return [ir.Try(span, body or [], [caught] if handler else [], last or [])]
+        caught = [*(self.bind(error, ir.Caught(span), declares=True) if error else ()), *(caught or ())]
+        return [ir.Try(span, body or [], [caught] if handler else [], last or [], bool(handler))]
 
     def _import(self, node: Node, span: ir.Span) -> _Block:
         if has_keyword(node, "type"):

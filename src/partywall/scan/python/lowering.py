@@ -9,7 +9,7 @@ from partywall.scan import ir
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _WITH = (ast.With, ast.AsyncWith)
-_MAY_EXIT = (ir.Return, ir.Branches, ir.Try)
+_MAY_EXIT = (ir.Return, ir.Throw, ir.Branches, ir.Try)
 _BINDINGS: dict[str, ir.Binding] = {
     "staticmethod": "plain",
     "classmethod": "classmethod",
@@ -221,8 +221,17 @@ class _Lowering:
         body, handlers = self.block(node.body + node.orelse), []
         for handler in node.handlers:
             names = [ir.Name(handler, handler.name)] if handler.name else []
-            handlers.append([ir.Assign(handler, names, ir.unknown(handler)), *self.block(handler.body)])
-        yield ir.Try(node, body, handlers, self.block(node.finalbody))
+            handlers.append([ir.Assign(handler, names, ir.Caught(handler)), *self.block(handler.body)])
+        # What the `else` block raises gets past the handlers.
+        catches_all = not node.orelse and any(map(_catches_all, node.handlers))
+        yield ir.Try(node, body, handlers, self.block(node.finalbody), catches_all)
+
+    def _raise(self, node: ast.Raise) -> Iterator[ir.Node]:
+        yield ir.Throw(node, self._values(filter(None, (node.exc, node.cause))) or [ir.Caught(node)])
+
+    def _assert(self, node: ast.Assert) -> Iterator[ir.Node]:
+        failure = ir.Throw(node, [self.value(node.msg)] if node.msg else ())
+        yield ir.Branches(node, self._tests(node.test), [[failure], ()])
 
     def _with(self, node: ast.With | ast.AsyncWith) -> Iterator[ir.Node]:
         for item in node.items:
@@ -260,6 +269,7 @@ class _Lowering:
     }
     _STATEMENTS: ClassVar[dict[type, Callable[[Any, Any], Iterable[ir.Node]]]] = {
         ast.AnnAssign: _annotated,
+        ast.Assert: _assert,
         ast.Assign: lambda self, node: [ir.Assign(node, self._values(node.targets), self.value(node.value))],
         ast.AsyncFor: _for,
         ast.AsyncFunctionDef: _function,
@@ -276,7 +286,7 @@ class _Lowering:
         ast.ImportFrom: _import_from,
         ast.Match: _match,
         ast.Nonlocal: _global,
-        ast.Raise: lambda self, node: [ir.Return(node, None)],
+        ast.Raise: _raise,
         ast.Return: lambda self, node: [ir.Return(node, self.value(node.value) if node.value else None)],
         ast.Try: _try,
         ast.TryStar: _try,
@@ -287,6 +297,10 @@ class _Lowering:
 
 def _lower_body(node: _Definition, file_name: str) -> ir.Block:
     return _Lowering(file_name).block(node.body)
+
+
+def _catches_all(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or getattr(handler.type, "id", None) in ("Exception", "BaseException")
 
 
 def _is_class_variable(annotation: ast.expr) -> bool:
