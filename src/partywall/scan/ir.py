@@ -58,6 +58,8 @@ class Name(Node):
     name: str
     outer: bool = False
     """As a target: it is the nearest variable of this name that exists, or else the module's, and not a new one."""
+    enclosed: bool = False
+    """With `outer`: it is an enclosing function's, even if that has not assigned it yet."""
 
 
 @dataclass(slots=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
 from partywall.scan.analysis.interpreter import AnalysisPart
-from partywall.scan.analysis.keys import SlotKey, combine, common_id, field_of, input_named, keys_for
+from partywall.scan.analysis.keys import SlotKey, combine, common_id, fallback_to, field_of, input_named, keys_for
 from partywall.scan.analysis.stack import CallStack
 from partywall.scan.analysis.values import (
     ANY_KEY,
@@ -27,7 +27,6 @@ from partywall.scan.analysis.values import (
     TUPLE,
     UNKNOWN,
     Data,
-    Fallback,
     Obj,
     Ref,
     Slot,
@@ -102,7 +101,7 @@ class Containers(AnalysisPart):
     def pick_one(self, items: Value, site: Site) -> Value:
         """Taking the first, last or largest of all callers' keys gives an id that anyone can fall back to."""
         if items.may_be(ANY_KEY):
-            return tainted(Data.IDENTITY, Fallback(common_id("the most recent id", site)))
+            return tainted(Data.IDENTITY, fallback_to(common_id("the most recent id", site)))
         return items
 
     def add(self, holder: Value, items: Value, site: Site) -> None:

@@ -1,9 +1,9 @@
 """Calls of the project's own functions and classes."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from partywall.scan import ir
 from partywall.scan.analysis.arguments import CallArguments
@@ -40,9 +40,9 @@ from partywall.scan.knowledge.words import names_an_id, names_turns, role_of
 from partywall.scan.sources import Site
 
 _MAX_DEPTH = 150
-# A closure, and whatever start-up calls, is walked at each call. These keep that work in proportion to the code.
-_MAX_WALKS_IN_ONE_CALLER = 6
-_MAX_WALKS_AT_START_UP = 40
+_WALKS_IN_ONE_STACK, _WALKS_IN_ALL_STACKS = 6, 40
+# The work that a scan may do, in lines walked: this much, and this many times the lines of the functions it reaches.
+_FREE_LINES, _MAX_MEAN_WALKS = 100_000, 100
 
 
 @dataclass(slots=True)
@@ -65,7 +65,9 @@ class Functions(AnalysisPart):
         super().__post_init__()
         self.summaries = Summaries(self._heap)
         self._caches: dict[Hashable, Obj] = {}
-        self._start_up_walks = Counter[Hashable]()
+        self._names_in = cache(_names_in)
+        self._walks_for_all = Counter[ir.Function]()
+        self._lines_left = _FREE_LINES
 
     def define(self, node: ir.Function, frame: Frame) -> Obj:
         site, defaults = Site(frame.source, node), {}
@@ -94,9 +96,9 @@ class Functions(AnalysisPart):
             return run(obj, arguments, site)
         if key not in self._caches:
             with self._heap.during(self._heap.request, (Cause.CACHE, obj.detail.cache)), self._heap.conditionally():
-                cache = self._caches[key] = self._heap.new(SCOPE, obj.site)
-                cache.slots[obj.name] = UNKNOWN
-                self._heap.store(Ref(cache), obj.name, run(obj, arguments, site), obj.site)
+                kept = self._caches[key] = self._heap.new(SCOPE, obj.site)
+                kept.slots[obj.name] = UNKNOWN
+                self._heap.store(Ref(kept), obj.name, run(obj, arguments, site), obj.site)
         result = self._caches[key].slots[obj.name]
         copies = "copying_caches" in self._knowledge.traits(ir.dotted(obj.detail.cache.node))
         return self._containers.copy(result, site, deep=True) if copies else result
@@ -129,59 +131,80 @@ class Functions(AnalysisPart):
         return obj.site, *(each.detail if each.kind is CONSTANT else each.site for each in fixed)
 
     def _call_function(self, obj: Obj, arguments: CallArguments, site: Site) -> Value:
-        closure: Closure = obj.detail
-        node, stack, request = closure.node, self._stack, self._heap.request
-        has_summary = request is not None and self._heap.is_per_caller and obj.shared and bool(stack.functions)
+        node, stack, request = obj.detail.node, self._stack, self._heap.request
         # What a polling loop passes is a user's, and is followed as a request.
         if request is None and site.source.polls_for_messages and _takes_arguments(node):
             return UNKNOWN
         if len(stack.functions) >= _MAX_DEPTH:
             self._program.problems.setdefault(site.source, f"is reached by calls more than {_MAX_DEPTH} deep")
-        if (
-            node in stack.functions
-            or len(stack.functions) >= _MAX_DEPTH
-            or not (has_summary or self._may_walk(node, arguments))
-        ):
+        if node in stack.functions or len(stack.functions) >= _MAX_DEPTH:
             return Value((), self._heap.flatten(arguments.all()[node.binding != "plain" :]))
         stack.functions.append(node)
         try:
+            if not request or not self._heap.is_per_caller:
+                return self._call_for_all(obj, arguments, site)
             given = self._bind(obj, arguments, site)
             walk = partial(self._walk, obj, given, arguments.get(0))
-            if request and has_summary:
-                is_large = self._program.is_in_large_project(obj.site.source)
-                return self.summaries.call(
-                    obj, given, request, partial(self._with_fresh_counts, walk), is_large=is_large
-                )
-            return walk()
+            if len(stack.functions) == 1:
+                return walk()
+            inputs = given if obj.shared else self._captured(obj) | given
+            is_large = self._program.is_in_large_project(obj.site.source)
+            return self.summaries.call(obj, inputs, request, walk, is_large=is_large)
         finally:
             stack.functions.pop()
 
-    def _may_walk(self, node: ir.Function, arguments: CallArguments) -> bool:
-        # A call that passes another shared container is a new context, however often the function has been walked.
-        # So is another function at start-up, which is how routes are wrapped.
-        given, is_start_up = (ref for value in arguments.all() for ref in value.refs), self._heap.request is None
-        context = (
-            ref for ref in given if ref.shared and (is_mutable(ref.obj) or (is_start_up and function_in(ref.obj)))
-        )
-        key = (node, *dict.fromkeys(ref.obj.site for ref in context))
-        count = self._stack.counts[key] = self._stack.counts.get(key, 0) + 1
-        if self._heap.request is None:
-            self._start_up_walks[key] += 1
-            if self._start_up_walks[key] > _MAX_WALKS_AT_START_UP:
-                return False
-        return count <= _MAX_WALKS_IN_ONE_CALLER or not self._stack.functions
+    def _call_for_all(self, obj: Obj, arguments: CallArguments, site: Site) -> Value:
+        """A call at start-up or under a cache. It makes shared objects, which no summary can copy.
 
-    def _with_fresh_counts(self, walk: Callable[[], Value]) -> Value:
-        counts, self._stack.counts = self._stack.counts, {}
-        try:
-            return walk()
-        finally:
-            self._stack.counts = counts
+        After a function's first few walks, only a new caller, container or function among the arguments earns another.
+        Each counts by itself, because the number of their combinations grows with every level of calls.
+        """
+        node, stack = obj.detail.node, self._stack
+        given = (ref.obj for value in arguments.all() for ref in value.refs if ref.shared)
+        keys = [(node, at) for at in (site, *(each.site for each in given if is_mutable(each) or function_in(each)))]
+        is_first_few = stack.counts[node] < _WALKS_IN_ONE_STACK and self._walks_for_all[node] < _WALKS_IN_ALL_STACKS
+        if not is_first_few and all(key in stack.results for key in keys):
+            taints = self._heap.flatten(arguments.all()[node.binding != "plain" :])
+            return union(stack.results[key] for key in keys[1:] or keys).join(Value((), taints))
+        stack.counts[node] += 1
+        self._walks_for_all[node] += 1
+        result = self._walk(obj, self._bind(obj, arguments, site), arguments.get(0))
+        stack.results.update(dict.fromkeys(keys, result))
+        return result
+
+    def _captured(self, function: Obj) -> Variables:
+        """The request's variables that a closure names, and those that the closures among them name."""
+        found: Variables = {}
+        closures = [function]
+        for closure in closures:
+            for name, value in self._outer_variables(closure.detail):
+                found[f"outer {name}"] = found.get(f"outer {name}", UNKNOWN).join(value)
+                closures += [obj for obj in value.objects(FUNCTION) if not obj.shared and obj not in closures]
+        return found
+
+    def _outer_variables(self, closure: Closure) -> Iterator[tuple[str, Value]]:
+        scope = closure.scope
+        while scope and not scope.shared:
+            yield from ((name, scope.slots[name]) for name in self._names_in(closure.node) if name in scope.slots)
+            scope = scope.detail
+
+    def _can_afford(self, node: ir.Function) -> bool:
+        """Each function that is reached adds to the work that is allowed, which so stays in proportion to the code."""
+        lines = (node.span.end_lineno or node.span.lineno) - node.span.lineno + 1
+        if node not in self._stack.walked:
+            self._lines_left += lines * _MAX_MEAN_WALKS
+        elif self._lines_left < lines:
+            return False
+        self._lines_left -= lines
+        return True
 
     def _walk(self, obj: Obj, given: Variables, receiver: Value) -> Value:
         closure: Closure = obj.detail
         node, source, typed = closure.node, obj.site.source, self._inference.typed
         self._program.check_deadline()
+        if not self._can_afford(node):
+            self._program.problems.setdefault(source, "is called in more ways than the scanner can follow")
+            return Value((), self._heap.flatten(given.values()))
         self._stack.walked.add(node)
         scope = self._heap.new(SCOPE, obj.site, detail=closure.scope)
         scope.slots = given
@@ -226,6 +249,17 @@ class Functions(AnalysisPart):
                 refs = spread.refs + tuple(ref for ref in default.refs if is_mutable(ref.obj))
                 given[name] = Value(refs, field_of(spread.taints, name, site))
         return given
+
+
+def _names_in(function: ir.Function) -> list[str]:
+    names: list[str] = []
+    for node in (node for statement in function.body for node in ir.walk(statement)):
+        if isinstance(node, ir.Name):
+            names.append(node.name)
+        elif isinstance(node, ir.Function):
+            names += _names_in(node)
+    own = {parameter.name for parameter in function.parameters}
+    return [name for name in dict.fromkeys(names) if name not in own]
 
 
 def _takes_arguments(function: ir.Function) -> bool:

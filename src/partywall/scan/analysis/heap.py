@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from partywall.scan.analysis.arguments import CallArguments
@@ -42,9 +43,10 @@ from partywall.scan.analysis.values import (
     is_mutable,
     is_record,
     is_service,
+    merged,
     value_of,
 )
-from partywall.scan.knowledge.words import names_a_measure
+from partywall.scan.knowledge.words import is_content, names_a_measure
 from partywall.scan.sources import Site
 
 _HOLDS_DATA = frozenset({LIST, TUPLE, DICT, INSTANCE, OPAQUE, NAME})
@@ -70,6 +72,8 @@ class Heap:
         """Shared dicts in which requests file things under their caller's key, and the first write to each."""
         self.digests: dict[Obj, Any] = {}
         """What `summaries` has worked out about objects, until they change."""
+        self.digested: set[Obj] = set()
+        """The objects that those digests cover."""
         self._writes: dict[Hashable, Write] = {}
         self._causes: set[Hashable] = set()
 
@@ -172,11 +176,9 @@ class Heap:
         if 0 < obj.allocated_at < self.footprint.started_at:
             self.footprint.written[obj, key] = None
         # An object's digest covers those inside it, and only this much is worth finding all its holders for.
-        if StoredData in map(type, value.taints):
+        if obj in self.digested and _adds_shared_data(value, obj.slots.get(key, UNKNOWN)):
             self.digests.clear()
-        for ref in value.refs:
-            if ref.via or (ref.obj.shared and ref.obj.kind is LIST):
-                self.digests.clear()
+            self.digested.clear()
         self.digests.pop(obj, None)
 
     def _store_private(self, request: RequestState, holder: Ref, key: Hashable, value: Value, site: Site) -> Value:
@@ -232,13 +234,13 @@ class Heap:
 
         An object that is no record is taken to show its own attributes, but not those of the services that it uses.
         """
-        taints = NO_TAINTS
+        found: set[Taints] = set()
         seen: set[Ref] = set()
         for depth in range(_MAX_DEPTH):
             below: list[Value | None] = []
             for value in values:
                 if value.taints:
-                    taints = taints | value.taints if taints else value.taints
+                    found.add(value.taints)
                 for ref in value.refs:
                     obj = ref.obj
                     if obj.kind not in _HOLDS_DATA or ref in seen:
@@ -250,11 +252,11 @@ class Heap:
                     elif len(seen) < _MAX_OBJECTS and not (depth and ref.shared and is_service(obj)):
                         seen.add(ref)
                         below += self._contents(ref)
-                        taints = taints | _TURN if _is_turn(obj) else taints
+                        found.add(_TURN if _is_turn(obj) else NO_TAINTS)
             if not below:
                 break
             values = [value for value in below if value]
-        return taints
+        return reduce(merged, found, NO_TAINTS)
 
     def _contents(self, ref: Ref) -> list[Value | None]:
         slots = ref.obj.slots
@@ -292,13 +294,21 @@ class Heap:
         self.footprint.filtered.update(taint.write.place.identity for taint in taints if type(taint) is StoredData)
 
 
+def _adds_shared_data(new: Value, old: Value) -> bool:
+    shared = (ref for ref in new.refs if ref.via or (ref.obj.shared and ref.obj.kind is LIST))
+    return StoredData in map(type, new.taints - old.taints) or any(ref not in old.refs for ref in shared)
+
+
 def _may_name_owner(value: Value) -> bool:
     records = value.objects(DICT)
     return not records or any(key not in ("role", "content", "parts") for record in records for key in record.slots)
 
 
 def _is_turn(obj: Obj) -> bool:
-    return ("role" in obj.slots or "messages" in obj.slots) and (obj.kind is DICT or is_record(obj))
+    slots = obj.slots
+    # An account has a role too.
+    has_speaker = "role" in slots and ("email" not in slots or any(is_content(str(key)) for key in slots))
+    return (has_speaker or "messages" in slots) and (obj.kind is DICT or is_record(obj))
 
 
 def _without_repeats(new: Value, old: Value | None) -> Value:

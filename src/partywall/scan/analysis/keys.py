@@ -58,7 +58,7 @@ def field_of(taints: Taints, name: str, site: Site) -> Taints:
     if role is None or not taints:
         return taints
     if role == "address" and not taints.isdisjoint((Data.TEXT, Data.IDENTITY)):
-        return frozenset({Data.IDENTITY, Fallback(common_id("the client's address", site))})
+        return frozenset({Data.IDENTITY, fallback_to(common_id("the client's address", site))})
     if role == "text" and Data.IDENTITY in taints:
         return taints | {Data.TEXT}
     vague = {Data.TEXT, Data.SETTING} if role in ("text", "upload") else {Data.SETTING, *CONTENT}
@@ -74,6 +74,10 @@ def _is_listed(taint: Taint) -> TypeGuard[StoredData]:
 def common_id(description: str, site: Site) -> Obj:
     """An id that is not spelt out, but that several callers can end up with."""
     return constant((description,), site, description)
+
+
+def fallback_to(fixed: Obj) -> Fallback:
+    return Fallback(_spelling(fixed), _place_of(fixed, Cause.FALLBACK))
 
 
 def is_constant(obj: Obj) -> bool:
@@ -98,7 +102,7 @@ def constants_in(default: Value) -> Value:
 def _fallbacks(value: Value) -> set[Fallback]:
     found = {taint for taint in value.taints if isinstance(taint, Fallback)}
     if Data.IDENTITY in value.taints and Data.FRESH not in value.taints:
-        found.update(Fallback(obj) for obj, _ in value.refs if is_constant(obj) and obj.detail != 0)
+        found.update(fallback_to(obj) for obj, _ in value.refs if is_constant(obj) and obj.detail != 0)
     return found
 
 
@@ -125,9 +129,8 @@ def _spelling(fixed: Obj) -> Hashable:
 def keys_for(key: Value, *, is_id: bool) -> list[SlotKey]:
     """The slots that a key may select. Whatever cannot be shown to be common to callers counts as the caller's own."""
     if not key.taints.isdisjoint(PERSONAL):
-        constants = [taint.constant for taint in _fallbacks(key)]
-        constants.sort(key=lambda fixed: (fixed.site.line, fixed.site.position, fixed.label))
-        return [SlotKey(OWN), *(_constant_key(fixed, Cause.FALLBACK) for fixed in constants[:1])]
+        first = min(_fallbacks(key), key=lambda fallback: _order(fallback.place), default=None)
+        return [SlotKey(OWN), SlotKey(*first)] if first else [SlotKey(OWN)]
     stored = [taint for taint in key.taints if isinstance(taint, StoredData) and taint.data in PERSONAL]
     # A variable that holds the last caller's identity is an id, whatever it is called.
     pointers = [write.place for data, write in stored if is_id or (data is Data.IDENTITY and not write.grows)]
@@ -139,10 +142,14 @@ def keys_for(key: Value, *, is_id: bool) -> list[SlotKey]:
     constants = [obj for obj, _ in key.refs if is_constant(obj)]
     if key.taints or not constants:
         return [SlotKey(OWN)]
-    return [_constant_key(obj, Cause.CONSTANT) if is_id else SlotKey(_spelling(obj)) for obj in constants]
+    return [SlotKey(_spelling(obj), _place_of(obj, Cause.CONSTANT) if is_id else None) for obj in constants]
 
 
-def _constant_key(fixed: Obj, cause: Cause) -> SlotKey:
+def _order(place: Place) -> tuple[object, ...]:
+    return place.site.line, place.site.position, place.name
+
+
+def _place_of(fixed: Obj, cause: Cause) -> Place:
     made = fixed.owner if fixed.kind is NAME and fixed.owner else fixed
     name = repr(made.detail) if isinstance(made.detail, str) else made.label or made.name.rpartition(".")[2] or "the id"
-    return SlotKey(_spelling(fixed), Place(cause, made.site, name))
+    return Place(cause, made.site, name)

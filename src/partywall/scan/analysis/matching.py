@@ -1,6 +1,7 @@
 """Whether two calls have similar enough arguments to share a summary, in four ways from the closest to the loosest."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeGuard
 
 from partywall.scan import ir
@@ -25,11 +26,11 @@ from partywall.scan.analysis.values import (
     Obj,
     Ref,
     StoredData,
-    Taint,
     Taints,
     Value,
     Write,
     is_service,
+    merged,
 )
 from partywall.scan.knowledge.words import names_an_id, role_of
 
@@ -44,6 +45,13 @@ class ValueDigest(NamedTuple):
     shared: frozenset[Hashable]
 
 
+class LoosestKey(NamedTuple):
+    shape: Hashable
+    """What decides where the function sends its arguments."""
+    facts: frozenset[Hashable]
+    """What they carry: others' data, common ids and shared lists. Each of these travels whatever the rest are."""
+
+
 _EMPTY = ValueDigest(NO_TAINTS, frozenset())
 
 
@@ -55,16 +63,16 @@ def digest_of(heap: Heap, value: Value) -> ValueDigest:
             continue
         if obj.shared or ref.via or obj.kind in CALLABLES:
             shared |= {_identity(ref)}
-            taints = taints | _left_by(ref.via) if ref.via else taints
+            taints = merged(taints, _left_by(ref.via)) if ref.via else taints
         elif obj.slots:
-            inner = heap.digests.get(obj) or heap.digests.setdefault(obj, _contents_of(obj))
-            taints, shared = taints | inner.taints, shared | inner.shared
+            inner = heap.digests.get(obj) or heap.digests.setdefault(obj, _contents_of(heap, obj))
+            taints, shared = merged(taints, inner.taints), shared | inner.shared
     return ValueDigest(taints, shared)
 
 
-def _left_by(write: Write) -> set[Taint]:
+def _left_by(write: Write) -> Taints:
     """An object that a request left in a shared place holds what that request wrote."""
-    return {StoredData(data, write) for data in write.data & CONTENT}
+    return frozenset(StoredData(data, write) for data in write.data & CONTENT)
 
 
 def _identity(ref: Ref) -> Hashable:
@@ -76,24 +84,27 @@ def _identity(ref: Ref) -> Hashable:
     return obj.site.node if obj.kind is FUNCTION and not obj.shared else ref
 
 
-def _contents_of(top: Obj) -> ValueDigest:
-    taints: set[Taint] = set()
+def _contents_of(heap: Heap, top: Obj) -> ValueDigest:
+    taints: set[Taints] = set()
     shared: set[Hashable] = set()
-    objects = [top]
+    objects, seen = [top], {top}
     for holder in objects:
+        heap.digested.add(holder)
         for value in holder.slots.values():
-            taints |= value.taints
+            taints.add(value.taints)
             for ref in value.refs:
                 obj = ref.obj
                 if obj.kind is CONSTANT or obj.kind is NAME:
                     continue
                 if obj.shared or ref.via:
-                    taints.update(_left_by(ref.via) if ref.via else ())
+                    if ref.via and ref not in shared:
+                        taints.add(_left_by(ref.via))
                     if obj.kind is not CLASS and (obj.kind is not OPAQUE or obj.library or PARTS in obj.slots):
                         shared.add(ref)
-                elif obj.slots and len(objects) < _MAX_OBJECTS and obj not in objects:
+                elif obj.slots and len(objects) < _MAX_OBJECTS and obj not in seen:
+                    seen.add(obj)
                     objects.append(obj)
-    return ValueDigest(frozenset(taints), frozenset(shared))
+    return ValueDigest(reduce(merged, taints, NO_TAINTS), frozenset(shared))
 
 
 def _close_key(given: Variables, digests: Sequence[ValueDigest], request: RequestState) -> Hashable:
@@ -111,7 +122,7 @@ def _loose_key(given: Variables, digests: Sequence[ValueDigest], request: Reques
         1,
         entry.is_administrative,
         entry.framework.name,
-        _loosest_key(given, digests, request),
+        loosest_key(given, digests, request),
         *digests,
         *_kinds_and_ids(given),
     )
@@ -122,10 +133,10 @@ def _looser_key(given: Variables, digests: Sequence[ValueDigest], request: Reque
     refs = [ref for value in given.values() for ref in value.refs]
     services = frozenset(obj for obj, via in refs if (via or obj.shared) and is_service(obj))
     has = (not taints.isdisjoint(IDS), request.entry.is_administrative)
-    return 2, services, has, frozenset(_kinds_and_ids(given)), _loosest_key(given, digests, request)
+    return 2, services, has, frozenset(_kinds_and_ids(given)), loosest_key(given, digests, request)
 
 
-def _loosest_key(given: Variables, digests: Sequence[ValueDigest], request: RequestState) -> Hashable:
+def loosest_key(given: Variables, digests: Sequence[ValueDigest], request: RequestState) -> LoosestKey:
     """Only what others left, the shared objects that could keep more, and the functions that could be run."""
     taints = NO_TAINTS.union(*[digest.taints for digest in digests])
     places = frozenset([t.write.place.site for t in taints if type(t) is StoredData and t.data in CONTENT])
@@ -141,7 +152,8 @@ def _loosest_key(given: Variables, digests: Sequence[ValueDigest], request: Requ
     fallbacks = frozenset([taint for taint in taints if type(taint) is Fallback])
     # A default counts as a fallback only beside an id that the caller sends.
     is_given_an_id = any(value.taints == {Data.IDENTITY} for value in given.values())
-    return 3, fields, places, fallbacks, direct | lists, taints.isdisjoint(CONTENT), is_given_an_id
+    shape = fields, direct, taints.isdisjoint(CONTENT), is_given_an_id
+    return LoosestKey(shape, places | fallbacks | lists)
 
 
 def _is_a_list(shared: Hashable) -> TypeGuard[Ref]:
@@ -152,7 +164,7 @@ def _is_a_list(shared: Hashable) -> TypeGuard[Ref]:
     return not isinstance(node, ir.Items) or len(node.items) < 2
 
 
-KEYS = (_close_key, _loose_key, _looser_key, _loosest_key)
+KEYS = (_close_key, _loose_key, _looser_key, loosest_key)
 
 
 def _kinds_and_ids(given: Variables) -> Iterator[Hashable]:

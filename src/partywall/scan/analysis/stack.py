@@ -1,6 +1,7 @@
 """The functions that are being walked."""
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from partywall.scan import ir
@@ -11,8 +12,10 @@ from partywall.scan.sources import Site
 class CallStack:
     def __init__(self) -> None:
         self.functions: list[ir.Function] = []
-        self.counts: dict[Hashable, int] = {}
-        """How often each function has been walked with no summary, since the last that has one was entered."""
+        self.counts = Counter[ir.Function]()
+        """How often each function has been walked with no summary."""
+        self.results: dict[tuple[ir.Function, Site], Value] = {}
+        """What such a walk last gave, by the function and the site of the call or of a shared argument."""
         self.returns: list[tuple[Value, Site]] = []
         """What the outermost function has returned, and where."""
         self.walked: set[ir.Node] = set()
@@ -22,9 +25,9 @@ class CallStack:
 
     @contextmanager
     def fresh(self) -> Iterator[None]:
-        before = self.functions, self.counts, self.returns
-        self.functions, self.counts, self.returns = [], {}, []
+        before = self.functions, self.counts, self.results, self.returns
+        self.functions, self.counts, self.results, self.returns = [], Counter(), {}, []
         try:
             yield
         finally:
-            self.functions, self.counts, self.returns = before
+            self.functions, self.counts, self.results, self.returns = before

@@ -34,6 +34,7 @@ class StartUp(AnalysisPart):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._scripts: dict[Source, EntryPoint] = {}
+        self._hooks_run: set[tuple[Ref, ...]] = set()
 
     def start(self, source: Source) -> None:
         entries, frameworks = self._entries, self._program.frameworks_of(source)
@@ -144,6 +145,10 @@ class StartUp(AnalysisPart):
     def _run_hooks(self) -> None:
         while self._entries.start_up_hooks:
             hook, site = self._entries.start_up_hooks.pop(0)
+            # A hook may be known both by its name and by the call that registers it.
+            if hook.refs in self._hooks_run:
+                continue
+            self._hooks_run.add(hook.refs)
             with self._heap.during(None), self._stack.fresh():
                 self._inputs.note_state(self._interpreter.call(hook, CallArguments(supply=self._application), site))
 

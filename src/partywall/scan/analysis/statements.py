@@ -132,6 +132,8 @@ class Statements(AnalysisPart):
         elif not value.may_be(DICT, INSTANCE) and not target.outer:
             self._inference.note_prompt(name, value, Site(frame.source, target))
         while target.outer and name not in scope.slots and scope.detail is not None:
+            if target.enclosed and not isinstance(scope.detail.site.node, ir.Function):
+                break
             scope = scope.detail
         if scope is not frame.scope:
             self._heap.store(Ref(scope), name, value, Site(frame.source, target))

@@ -2,16 +2,18 @@
 
 A function's first few summaries are reused only for arguments that match closely. After those, arguments need only
 agree in what could make a leak, so the work grows with the code and not with the number of routes that reach it.
+In the end a call is answered by several summaries, if each fact in its arguments was given to one of them.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from partywall.scan.analysis.footprints import Cell, Footprint, RequestState
 from partywall.scan.analysis.heap import Heap
-from partywall.scan.analysis.matching import KEYS, ValueDigest, Variables, digest_of
+from partywall.scan.analysis.matching import KEYS, LoosestKey, ValueDigest, Variables, digest_of, loosest_key
 from partywall.scan.analysis.values import (
     CONSTANT,
     CONTENT,
@@ -19,6 +21,7 @@ from partywall.scan.analysis.values import (
     INSTANCE,
     LIST,
     OPAQUE,
+    SCOPE,
     TUPLE,
     UNKNOWN,
     Obj,
@@ -33,7 +36,8 @@ from partywall.scan.analysis.values import (
 
 # How many summaries a function may have before each looser way to compare its arguments takes over.
 _STEPS, _STEPS_IN_A_LARGE_PROJECT = (2, 5, 12), (0, 1, 3)
-_MAX_SUMMARIES = 60
+# Past this many summaries, or this much work on them, only a new fact or shape of arguments earns another.
+_ENOUGH_SUMMARIES, _ENOUGH_WORK = 12, 100
 _MAX_OBJECTS = 24
 _MAX_DEPTH = 4
 _COPIED = frozenset({LIST, TUPLE, DICT, INSTANCE, OPAQUE})
@@ -61,6 +65,24 @@ class _Table:
     def __init__(self) -> None:
         self.summaries: list[FunctionSummary] = []
         self.by_key: dict[Hashable, FunctionSummary] = {}
+        self.work = 0
+        """What its walks have cost, with those of its callees, by the heap's clock."""
+
+    def covering(self, wanted: LoosestKey) -> list[FunctionSummary]:
+        """A few summaries that between them were given all these facts, or none if some fact is new."""
+        known = [
+            (key.facts, summary)
+            for key, summary in self.by_key.items()
+            if type(key) is LoosestKey and key.shape == wanted.shape
+        ]
+        missing, chosen = wanted.facts, []
+        while missing and known:
+            facts, summary = min(known, key=lambda pair: (len(missing - pair[0]), len(pair[0])))
+            if facts.isdisjoint(missing):
+                return []
+            chosen.append(summary)
+            missing -= facts
+        return chosen
 
 
 class Summaries:
@@ -101,23 +123,33 @@ class Summaries:
         table = self._tables[function]
         count = len(table.summaries)
         digests = [digest_of(self._heap, value) for value in given.values()]
-        level = bisect_right(_STEPS_IN_A_LARGE_PROJECT if is_large else _STEPS, count)
+        is_spent = count >= _ENOUGH_SUMMARIES or table.work > _ENOUGH_WORK
+        level = len(KEYS) - 1 if is_spent else bisect_right(_STEPS_IN_A_LARGE_PROJECT if is_large else _STEPS, count)
         summary = table.by_key.get(KEYS[level](given, digests, request)) if count else None
-        if summary or count >= _MAX_SUMMARIES:
-            result = self._reuse(summary or table.summaries[-1], given, request, is_close=not level)
+        reused = [summary] if summary else []
+        if is_spent and not reused:
+            reused = table.covering(loosest_key(given, digests, request))
+        if reused:
+            result = union([self._reuse(each, given, request, is_close=not level) for each in reused])
             return result if level < 2 else _with_arguments(result, digests)
         keys = [key(given, digests, request) for key in KEYS[level:]]
-        summary = self._summarise(dict(given), request, walk)
+        summary = self._summarise(function, dict(given), request, walk)
         table.summaries.append(summary)
+        table.work += self._heap.clock - summary.footprint.started_at
         table.by_key.update(dict.fromkeys(keys, summary))
         self._heap.footprint.include(summary.footprint)
         return summary.result
 
-    def _summarise(self, given: Variables, request: RequestState, walk: Callable[[], Value]) -> FunctionSummary:
+    def _summarise(
+        self, function: Obj, given: Variables, request: RequestState, walk: Callable[[], Value]
+    ) -> FunctionSummary:
         reset, keys, saved, fetched = request.reset, request.session_keys, request.saved_upload, request.fetched
         footprint, result = self.record(walk)
         paths = _paths_to({obj for obj, _ in footprint.written}, given) if footprint.written else {}
-        cells = (cell for cell in footprint.written if cell[0] in paths and cell[1] in cell[0].slots)
+        # A closure assigns to the same outer variables in every call.
+        outer = () if function.shared else {obj for obj, _ in footprint.written if obj.kind is SCOPE}
+        kept = (cell for cell in footprint.written if cell[0] in paths or cell[0] in outer)
+        cells = (cell for cell in kept if cell[1] in cell[0].slots)
         written = [(cell, cell[0].slots[cell[1]]) for cell in cells]
         made, older = _reachable([result, *(value for _, value in written)], footprint.started_at)
         if older := older.difference(paths):
@@ -149,21 +181,22 @@ class Summaries:
         clones = {old: self._clone(old) for old in summary.made}
         counterparts.update((old, (Ref(clone),)) for old, clone in clones.items())
 
+        @cache
         def translated(value: Value) -> Value:
-            if not value.refs:
+            if not any(obj in counterparts or (not is_close and _is_composed_id(obj)) for obj, _ in value.refs):
                 return value
             refs: list[Ref] = []
             for ref in value.refs:
                 # An id that was put together from other arguments says nothing of this call's.
-                if is_close or ref.obj.kind is not CONSTANT or ref.obj.label or type(ref.obj.detail) is not tuple:
+                if is_close or not _is_composed_id(ref.obj):
                     refs += (ref,) if ref.via else counterparts.get(ref.obj, (ref,))
             return joined(refs, value.taints)
 
         for old, clone in clones.items():
             clone.slots = {key: translated(value) for key, value in summary.made[old].items()}
         for (old, key), value in summary.written:
-            for obj, via in counterparts.get(old, ()):
-                if not obj.shared and not via and obj is not old:
+            for obj, via in [Ref(old)] if old.kind is SCOPE else counterparts.get(old, ()):
+                if not obj.shared and not via and (obj is not old or obj.kind is SCOPE):
                     heap.note_local_write(obj, key, value)
                     obj.slots[key] = obj.slots.get(key, UNKNOWN).join(translated(value))
         return translated(summary.result)
@@ -172,6 +205,10 @@ class Summaries:
         clone = self._heap.new(old.kind, old.site, old.name, old.detail)
         clone.label, clone.library = old.label, old.library
         return clone
+
+
+def _is_composed_id(obj: Obj) -> bool:
+    return obj.kind is CONSTANT and not obj.label and type(obj.detail) is tuple
 
 
 def _with_arguments(result: Value, digests: Sequence[ValueDigest]) -> Value:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum, auto
+from functools import reduce
 from typing import Any, NamedTuple
 
 from partywall.config.scan import Framework, Service, Stateful
@@ -112,14 +113,24 @@ class StoredData(NamedTuple):
 
 
 class Fallback(NamedTuple):
-    """An id that is this constant for callers who send none."""
+    """An id that is a constant for callers who send none. Each walk of the line that spells it gives an equal one."""
 
-    constant: "Obj"
+    slot: Hashable
+    place: Place
 
 
 Taint = Data | StoredData | Fallback
 Taints = frozenset[Taint]
 NO_TAINTS: Taints = frozenset()
+
+
+def merged(first: Taints, second: Taints) -> Taints:
+    """Their union. Many values carry the same large set, so it is not copied unless it grows."""
+    if first is second or not second:
+        return first
+    if len(first) < len(second):
+        first, second = second, first
+    return first if second <= first else first | second
 
 
 def has_content(taints: Taints) -> bool:
@@ -238,10 +249,10 @@ class Value:
             return self
         if self is UNKNOWN:
             return other
-        refs = tuple(dict.fromkeys(self.refs + other.refs)) if self.refs and other.refs else self.refs or other.refs
-        if len(refs) > _FEW_REFS:
-            refs = _widened(refs)
-        return Value(refs, self.taints | other.taints if self.taints and other.taints else self.taints or other.taints)
+        refs = self.refs or other.refs
+        if self.refs and other.refs and len(both := dict.fromkeys(refs + other.refs)) > len(refs):
+            refs = _widened(both) if len(both) > _FEW_REFS else tuple(both)
+        return Value(refs, merged(self.taints, other.taints))
 
     def objects(self, *kinds: ObjKind) -> list[Obj]:
         return [obj for obj, _ in self.refs if obj.kind in kinds]
@@ -264,14 +275,16 @@ class Value:
 UNKNOWN = Value()
 
 
-def _origin(ref: Ref) -> Hashable:
-    obj = ref.obj
-    return obj.site.node, ref.via, obj.detail[0].refs if obj.kind is PARTIAL else obj.name
-
-
-def _widened(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
+def _widened(given: Iterable[Ref]) -> tuple[Ref, ...]:
     """Keep one of the objects that requests made at each site. If too many are left, drop constants first."""
-    refs = tuple({ref if ref.obj.shared else _origin(ref): ref for ref in refs}.values())
+    by_origin: dict[Hashable, Ref] = {}
+    for ref in given:
+        obj, via = ref
+        if obj.shared:
+            by_origin[ref] = ref
+        else:
+            by_origin[obj.site.node, via, obj.detail[0].refs if obj.kind is PARTIAL else obj.name] = ref
+    refs = tuple(by_origin.values())
     if len(refs) > _MAX_REFS:
         constants = [ref for ref in refs if ref.obj.kind is CONSTANT]
         refs = (*constants[:2], *(ref for ref in refs if ref.obj.kind is not CONSTANT))
@@ -279,8 +292,8 @@ def _widened(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
 
 
 def joined(refs: Iterable[Ref], taints: Taints) -> Value:
-    distinct = tuple(dict.fromkeys(refs))
-    return Value(_widened(distinct) if len(distinct) > _FEW_REFS else distinct, taints)
+    distinct = dict.fromkeys(refs)
+    return Value(_widened(distinct) if len(distinct) > _FEW_REFS else tuple(distinct), taints)
 
 
 def value_of(obj: Obj) -> Value:
@@ -301,7 +314,7 @@ def union(values: Iterable[Value]) -> Value:
     given = [value for value in values if value is not UNKNOWN]
     if len(given) < 2:
         return given[0] if given else UNKNOWN
-    return joined([ref for value in given for ref in value.refs], NO_TAINTS.union(*[value.taints for value in given]))
+    return joined([ref for value in given for ref in value.refs], reduce(merged, [value.taints for value in given]))
 
 
 def root_of(ref: Ref) -> Ref:

@@ -28,7 +28,8 @@ class _Lowering:
     def __init__(self, file_name: str, *, in_class: bool = False) -> None:
         self._file_name = file_name
         self._in_class = in_class
-        self._outer: set[str] = set()
+        self._outer: dict[str, bool] = {}
+        """The names that are declared `global` or `nonlocal`, and whether it is the latter."""
 
     def block(self, body: Sequence[ast.stmt]) -> list[ir.Node]:
         lowered: list[ir.Node] = []
@@ -63,7 +64,7 @@ class _Lowering:
     def _name(self, node: ast.Name) -> ir.Node:
         if node.id == "__file__":
             return ir.Constant(node, self._file_name)
-        return ir.Name(node, node.id, node.id in self._outer)
+        return ir.Name(node, node.id, node.id in self._outer, self._outer.get(node.id, False))
 
     def _call(self, node: ast.Call) -> ir.Node:
         if type(node.func) is ast.Name and node.func.id == "super":
@@ -183,7 +184,7 @@ class _Lowering:
                 yield ir.Assign(node, [target], ir.Items(node, ()))
 
     def _global(self, node: ast.Global | ast.Nonlocal) -> Sequence[ir.Node]:
-        self._outer.update(node.names)
+        self._outer.update(dict.fromkeys(node.names, isinstance(node, ast.Nonlocal)))
         return ()
 
     def _if(self, first: ast.If) -> Iterator[ir.Node]:
