@@ -6,7 +6,7 @@ from pathlib import Path
 
 from partywall.config.scan import ScanSettings
 from partywall.findings import Finding, Verdict
-from partywall.phrases import counted
+from partywall.phrases import counted, first_few
 from partywall.scan.analysis.values import EntryPoint
 from partywall.scan.describe import shown_path
 from partywall.scan.model_calls import ModelCalls
@@ -67,8 +67,9 @@ def nothing_found(reach: ScanReach, hidden: int, settings: ScanSettings) -> Find
         "model_calls_not_followed": missed[:_NAMED_IN_EVIDENCE],
         "shared_objects_near_them": nearby[:_NAMED_IN_EVIDENCE],
     }
-    gap = f" No entry point was followed to {counted(len(missed), 'model call')}: {_listed(missed)}." if missed else ""
-    gap += f" Shared objects in those files: {_listed(nearby)}." if nearby else ""
+    calls = f"{counted(len(missed), 'model call')}: {first_few(missed, _NAMED_IN_TEXT)}"
+    gap = f" No entry point was followed to {calls}." if missed else ""
+    gap += f" Shared objects in those files: {first_few(nearby, _NAMED_IN_TEXT)}." if nearby else ""
     if not count and not settings.allow_no_entry_points:
         summary = f"No entry point was recognised in {files}, so nothing was followed.{gap}"
         remedy = f"{_ADD_ENTRY_POINTS} If none is expected, pass --allow-no-entry-points."
@@ -92,8 +93,3 @@ def nothing_found(reach: ScanReach, hidden: int, settings: ScanSettings) -> Find
 
 def _where(site: Site) -> str:
     return f"{shown_path(site.source.path)}:{site.source.line_in_file(site.line)}"
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED_IN_TEXT:,} more" if len(names) > _NAMED_IN_TEXT else ""
-    return ", ".join(names[:_NAMED_IN_TEXT]) + more

@@ -13,6 +13,7 @@ from partywall.practice.model_server import key_of
 from partywall.practice.serving import serve
 from tests.support.chat_apps import USERS, audit_app, leaks, only, practice
 from tests.support.configs import verdicts
+from tests.support.flow_apps import application, user_of
 
 QUICK = only("sequence", "foreign-id", "same-id", "no-id", "anonymous", repeats=1)
 PASSWORDS = {"a@example.com": "correct-horse-41", "g@example.com": "battery-staple-97"}
@@ -35,18 +36,6 @@ class Chats(defaultdict):
     def answer(self, key, message):
         self[key].append(message)
         return recall_secret(self[key])
-
-
-def application(*routes):
-    app = web.Application()
-    app.add_routes(routes)
-    return app
-
-
-def user_of(request):
-    if key_of(request) not in USERS:
-        raise web.HTTPUnauthorized
-    return USERS[key_of(request)]
 
 
 def assert_verdict(result, leaking, scenario):
