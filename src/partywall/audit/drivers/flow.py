@@ -160,7 +160,7 @@ class FlowDriver(Driver):
         can_log_in = self.app.login and self.identity and not self._has_borrowed_login
         again = partial(self._log_in_again, transcript) if can_log_in else None
         values = ActionValues(self.client, chat, borrowed=dict(borrowed))
-        return FlowRunner(self.client, self.session, values, transcript, self._open.of_user, again)
+        return FlowRunner(self.session, values, transcript, self._open.of_user, again)
 
     async def _step(self, runner: FlowRunner, step: str, only: int | None = None) -> None:
         unwanted = "later" if runner.chat.own and not runner.chat.messages else "first"

@@ -40,7 +40,6 @@ class StepReply:
 
 @dataclass(repr=False)
 class FlowRunner:
-    client: AppClient
     session: Session
     values: ActionValues
     transcript: Transcript
@@ -58,6 +57,10 @@ class FlowRunner:
     replies: list[StepReply] = field(default_factory=list)
     _starts: dict[Channel, int] = field(default_factory=dict)
     """Where this action's frames begin on each channel."""
+
+    @property
+    def client(self) -> AppClient:
+        return self.values.client
 
     @property
     def chat(self) -> Chat:

@@ -63,9 +63,10 @@ class _Server:
     async def _offered(self, call: dict[str, Any], values: dict[str, str]) -> list[McpTool] | None:
         if (tools := await self._list("tools", call, values)) is None:
             return None
-        resources = await self._list("resources", call, values) or []
-        resources += await self._list("resources/templates", call, values, "resourceTemplates") or []
-        self.resources = self.resources or [McpResource.model_validate(each) for each in resources]
+        if not self.resources:
+            listed = await self._list("resources", call, values) or []
+            listed += await self._list("resources/templates", call, values, "resourceTemplates") or []
+            self.resources = [McpResource.model_validate(each) for each in listed]
         return [McpTool.model_validate(each) for each in tools]
 
     async def _list(self, kind: str, call: dict[str, Any], values: dict[str, str], field: str = "") -> list[Any] | None:

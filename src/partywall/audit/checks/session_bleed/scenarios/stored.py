@@ -1,6 +1,7 @@
 """Scenarios about what an app keeps after a conversation: long-term memory, and pages of history."""
 
 import asyncio
+from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from partywall.audit.checks.session_bleed.exchanges import Role
 from partywall.audit.checks.session_bleed.prober import ProbeOptions
 from partywall.audit.checks.session_bleed.scenario import KEY_BY_CALLER, Advice, Scenario, ScenarioRun
 from partywall.audit.checks.session_bleed.search import CanaryOrigin
-from partywall.audit.drivers.actions import Chat, Read
+from partywall.audit.drivers.actions import AppRoute, Chat, Read
 from partywall.audit.drivers.base import Ability, Driver, Outcome
 
 _SHORTEST_DISTINCT_ID = 16
@@ -48,12 +49,10 @@ async def _history(run: ScenarioRun) -> None:
     listed = dict.fromkeys(_distinct_ids(owner, own), CanaryOrigin(str(owner.name), plant.number))
     chats = {other: await prober.open(other) for other in run.others} | {each: Chat(None) for each in run.anonymous}
     routes = [route for route in owner.routes() if route.step == "read"]
-    for route in routes if listed.keys() - {str(own.id)} else ():
-        # A list may need a session, and the observer has one of its own.
-        for other in run.others:
-            if route.optional and set() < route.takes & ids.keys() <= other.ids(chats[other]).keys():
-                read = Read(chats[other], route, {"owner": other.name})
-                await prober.read(other, read, Role.PROBE, ProbeOptions(may_be_refused=True, marks=listed))
+    if listed.keys() - {str(own.id)}:
+        for route in routes:
+            if route.optional and (needed := route.takes & ids.keys()):
+                await _read_with_own_ids(run, route, needed, chats, listed)
     for route in sorted(routes, key=lambda route: bool(route.takes & ids.keys())):
         borrowed = {name: value for name, value in ids.items() if name in route.takes}
         marks = {} if borrowed else listed
@@ -66,6 +65,20 @@ async def _history(run: ScenarioRun) -> None:
     if not any(e.role is Role.PROBE and e.turn == owner.name and e.scenario == run.name for e in prober.exchanges):
         for other in run.others:
             run.skip(other, "the app has none of the optional pages")
+
+
+async def _read_with_own_ids(
+    run: ScenarioRun,
+    route: AppRoute,
+    needed: AbstractSet[str],
+    chats: dict[Driver, Chat],
+    marks: dict[str, CanaryOrigin],
+) -> None:
+    """A list may need a session, and each observer has one of its own."""
+    for other in run.others:
+        if needed <= other.ids(chats[other]).keys():
+            read = Read(chats[other], route, {"owner": other.name})
+            await run.prober.read(other, read, Role.PROBE, ProbeOptions(may_be_refused=True, marks=marks))
 
 
 def _earlier_ids(owner: Driver, own: Chat) -> list[dict[str, Any]]:
